@@ -1,0 +1,1 @@
+"""PyMC models of a cohort, and the Gibbs step that samples them."""

@@ -1,0 +1,1 @@
+"""Cohorts, posterior draws and rewards: the vocabulary that every other layer shares."""

@@ -1,0 +1,118 @@
+"""Patients' records on a common grid of model steps."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from treatwise.core.arrays import Floats, Ints, offsets_of, ranges
+from treatwise.core.covariates import Covariates
+
+MISSED = -1
+"""The outcome at a planned visit that has no result."""
+UNPLANNED = -2
+"""The outcome at a step that lies between planned visits."""
+UNTREATED = -1
+"""The treatment at a record's last step, where none has been chosen yet."""
+
+
+@dataclass(frozen=True, eq=False)
+class Cohort:
+    """Ragged records in flat arrays: patient ``i`` owns steps ``offsets[i]:offsets[i + 1]``.
+
+    patients   (patient,) identifiers, as text. Every patient has at least one step.
+    outcome    (step,) int8: a position in `states`, or `MISSED` or `UNPLANNED`
+    treatment  (step,) int8: a position in `treatments`; it acts from this step to the next
+    score      (step,) the raw score behind each outcome, where states are bands between `cuts`
+    reward     (step,) the reward observed at each visit, where the study records one
+    """
+
+    patients: NDArray[Any]
+    offsets: Ints
+    outcome: Ints
+    treatment: Ints
+    states: tuple[str, ...]
+    treatments: tuple[str, ...]
+    covariates: Covariates
+    score: Floats | None = None
+    cuts: tuple[float, ...] | None = None
+    reward: Floats | None = None
+
+    @classmethod
+    def from_arrays(
+        cls,
+        outcome: ArrayLike,
+        treatment: ArrayLike = 0,
+        *,
+        states: Sequence[str] | None = None,
+        treatments: Sequence[str] | None = None,
+        covariates: Covariates | None = None,
+    ) -> Self:
+        """Build a cohort from positions in (patient, visit) arrays; -1 is a missed visit."""
+        outcomes = np.atleast_2d(np.asarray(outcome)).astype(np.int8)
+        given = np.broadcast_to(treatment, outcomes.shape).astype(np.int8)
+        n_patients, n_visits = outcomes.shape
+        return cls(
+            patients=np.arange(1, n_patients + 1).astype(str),
+            offsets=np.arange(n_patients + 1) * n_visits,
+            outcome=outcomes.ravel(),
+            treatment=given.ravel(),
+            states=tuple(states or map(str, range(outcomes.max() + 1))),
+            treatments=tuple(treatments or map(str, range(given.max() + 1))),
+            covariates=covariates or Covariates.unknown(n_patients),
+        )
+
+    def __len__(self) -> int:
+        return len(self.patients)
+
+    def __getitem__(self, patients: Any) -> Self:
+        """Select patients by position, slice or mask, as scikit-learn's splitters do."""
+        chosen = np.atleast_1d(np.arange(len(self))[patients])
+        return self._window(chosen, self.offsets[chosen + 1] - self.offsets[chosen])
+
+    @property
+    def shape(self) -> tuple[int]:
+        return (len(self),)
+
+    @property
+    def lengths(self) -> Ints:
+        """The number of steps in each record."""
+        return np.diff(self.offsets)
+
+    @property
+    def last_visit(self) -> Ints:
+        """Each patient's last step with an outcome, counted from 0; -1 if there is none."""
+        seen = np.flatnonzero(self.outcome >= 0)
+        latest = np.concatenate([[-1], seen])[np.searchsorted(seen, self.offsets[1:])]
+        return np.maximum(latest - self.offsets[:-1], -1)
+
+    def until(self, step: int | Ints) -> Self:
+        """The records as they stood at `step`, counted from 0: for everyone, or per patient."""
+        return self._window(np.arange(len(self)), np.clip(step + 1, 1, self.lengths))
+
+    def transition_counts(self) -> Ints:
+        """Count moves between neighbouring observed steps: (treatment, state, next_state)."""
+        n_states = len(self.states)
+        paired = (self.outcome[:-1] >= 0) & (self.outcome[1:] >= 0)
+        paired[self.offsets[1:-1] - 1] = False
+        cells = (self.treatment[:-1][paired].astype(np.int32) * n_states) + self.outcome[:-1][
+            paired
+        ]
+        cells = cells * n_states + self.outcome[1:][paired]
+        counts = np.bincount(cells, minlength=len(self.treatments) * n_states**2)
+        return counts.reshape(-1, n_states, n_states)
+
+    def _window(self, patients: Ints, lengths: Ints) -> Self:
+        steps = ranges(self.offsets[patients], lengths)
+        return replace(
+            self,
+            patients=self.patients[patients],
+            offsets=offsets_of(lengths),
+            outcome=self.outcome[steps],
+            treatment=self.treatment[steps],
+            covariates=self.covariates.take(patients),
+            score=None if self.score is None else self.score[steps],
+            reward=None if self.reward is None else self.reward[steps],
+        )

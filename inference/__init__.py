@@ -1,0 +1,1 @@
+"""Point estimates by EM, in scikit-learn's style, and trajectory subtypes."""

@@ -1,0 +1,1 @@
+"""Planning under uncertainty: POMDPs, policies, their exact values and rollouts."""

@@ -1,0 +1,1 @@
+"""Whole jobs: the main analysis, model comparison, calibration and economics."""
