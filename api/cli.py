@@ -1,0 +1,44 @@
+"""The command line. Commands import what they need when they run, so ``--help`` stays quick."""
+
+import sys
+from collections.abc import Sequence
+
+from cyclopts import App, CycloptsError, Parameter
+
+from treatwise import __version__
+from treatwise.core.errors import InputError
+
+BAD_INPUT = 2
+INTERRUPTED = 130
+
+app = App(
+    name="treatwise",
+    help="Which treatment, for whom, and how sure can we be?",
+    version=__version__,
+    default_parameter=Parameter(negative=()),
+    result_action="return_none",
+    print_error=False,
+    exit_on_error=False,
+    suppress_keyboard_interrupt=False,
+)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    try:
+        app(sys.argv[1:] if arguments is None else arguments)
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except CycloptsError as error:
+        return _refuse(f"{error} See `treatwise --help`.")
+    except InputError as error:
+        return _refuse(str(error))
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        return _refuse(f"{where}{error.strerror or error}")
+    return 0
+
+
+def _refuse(message: str) -> int:
+    print(f"treatwise: {message}", file=sys.stderr)
+    return BAD_INPUT
