@@ -1,0 +1,32 @@
+"""The largest inputs that treatwise accepts. Each is checked before memory is set aside for it."""
+
+from dataclasses import dataclass
+
+from treatwise.core.errors import InputError
+
+
+@dataclass(frozen=True)
+class Limit:
+    most: int
+    of: str
+
+    def check(self, size: float, cause: str, remedy: str) -> None:
+        """Refuse a `size` past the limit. `cause` reads on into the size: "visits.csv has"."""
+        if size > self.most:
+            shown = f"{size:,.0f}" if size < 1e15 else f"{size:.2g}"
+            raise InputError(
+                f"{cause} {shown} {self.of}, but the limit is {self.most:,}. {remedy}".strip()
+            )
+
+
+PATIENTS = Limit(10_000_000, "patients")
+RECORD_STEPS = Limit(20_000, "steps in one record")
+COHORT_STEPS = Limit(200_000_000, "steps in all")
+# A cohort keeps states and treatments in one signed byte each.
+STATES = Limit(100, "states")
+TREATMENTS = Limit(100, "treatments")
+LEVELS = Limit(1_000, "levels")
+CLASSES = Limit(50, "classes")
+HORIZON = Limit(5_000, "steps ahead")
+DRAWS = Limit(100_000, "draws per chain")
+CHAINS = Limit(64, "chains")
