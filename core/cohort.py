@@ -82,6 +82,13 @@ class Cohort:
         return np.diff(self.offsets)
 
     @property
+    def first_visit(self) -> Ints:
+        """Each patient's first step with an outcome, counted from 0; -1 if there is none."""
+        seen = np.append(np.flatnonzero(self.outcome >= 0), len(self.outcome))
+        earliest = seen[np.searchsorted(seen, self.offsets[:-1])]
+        return np.where(earliest < self.offsets[1:], earliest - self.offsets[:-1], -1)
+
+    @property
     def last_visit(self) -> Ints:
         """Each patient's last step with an outcome, counted from 0; -1 if there is none."""
         seen = np.flatnonzero(self.outcome >= 0)
@@ -92,16 +99,20 @@ class Cohort:
         """The records as they stood at `step`, counted from 0: for everyone, or per patient."""
         return self._window(np.arange(len(self)), np.clip(step + 1, 1, self.lengths))
 
+    def moves(self) -> tuple[Ints, Ints]:
+        """Moves between neighbouring observed steps: whose, and which flat cell of the counts."""
+        n_states = len(self.states)
+        paired = np.zeros(len(self.outcome), bool)
+        paired[:-1] = (self.outcome[:-1] >= 0) & (self.outcome[1:] >= 0)
+        paired[self.offsets[1:] - 1] = False
+        rows = self.treatment[paired].astype(np.int32) * n_states + self.outcome[paired]
+        patients = np.arange(len(self), dtype=np.int32).repeat(self.lengths)[paired]
+        return patients, rows * n_states + self.outcome[1:][paired[:-1]]
+
     def transition_counts(self) -> Ints:
         """Count moves between neighbouring observed steps: (treatment, state, next_state)."""
         n_states = len(self.states)
-        paired = (self.outcome[:-1] >= 0) & (self.outcome[1:] >= 0)
-        paired[self.offsets[1:-1] - 1] = False
-        cells = (self.treatment[:-1][paired].astype(np.int32) * n_states) + self.outcome[:-1][
-            paired
-        ]
-        cells = cells * n_states + self.outcome[1:][paired]
-        counts = np.bincount(cells, minlength=len(self.treatments) * n_states**2)
+        counts = np.bincount(self.moves()[1], minlength=len(self.treatments) * n_states**2)
         return counts.reshape(-1, n_states, n_states)
 
     def _window(self, patients: Ints, lengths: Ints) -> Self:

@@ -52,3 +52,19 @@ class Covariates:
 
     def take(self, patients: Ints) -> Self:
         return replace(self, numeric=self.numeric[patients], categorical=self.categorical[patients])
+
+    def described_by(self, schema: CovariateSchema) -> Self:
+        """The same patients in another schema's terms. What they do not have is unknown."""
+        if schema == self.schema and list(schema.categorical) == list(self.schema.categorical):
+            return self
+        described = self.unknown(len(self.numeric), schema)
+        for column, name in enumerate(schema.numeric):
+            if name in self.schema.numeric:
+                described.numeric[:, column] = self.numeric[:, self.schema.numeric.index(name)]
+        own_columns = dict(zip(self.schema.categorical, self.categorical.T, strict=True))
+        for column, (name, levels) in enumerate(schema.categorical.items()):
+            if name in own_columns:
+                own = self.schema.categorical[name]
+                places = [levels.index(level) if level in levels else -1 for level in own]
+                described.categorical[:, column] = np.array([*places, -1])[own_columns[name]]
+        return described

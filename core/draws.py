@@ -42,7 +42,8 @@ class Draws:
     A patient belongs to a class, drawn by `weight`, that gives rise to their covariates
     (`feature_mean`, `feature_sd`, `level_probability`). In a latent-class model they follow that
     class's `start` and `transition` for life. In a mixed-membership model they follow an average of
-    all classes, with shares drawn from Dirichlet(`concentration` + `pull` for their own class).
+    all classes, with shares drawn from Dirichlet(`concentration` x `weight`, plus `pull` for their
+    own class).
 
     bands      the outcomes that a visit can show; the same as `states` unless states are hidden
     emission   the chance of each band in each state; None where states are observed

@@ -56,7 +56,7 @@ def random_world(
         emission=np.tile(emission, (1, n_classes, 1, 1)) if hidden else None,
         feature_mean=rng.normal(size=features) if n_features else None,
         feature_sd=np.ones(features) if n_features else None,
-        concentration=np.array([0.3]) if mixed else None,
+        concentration=np.array([1.0]) if mixed else None,
         pull=np.array([1.0]) if mixed else None,
     )
 
@@ -141,7 +141,7 @@ def _draw_membership(world: Draws, classes: Ints, rng: np.random.Generator) -> F
     own = np.eye(world.n_classes)[classes]
     if world.concentration is None or world.pull is None:
         return own
-    return dirichlet(rng, world.concentration[0] + world.pull[0] * own)
+    return dirichlet(rng, world.concentration[0] * world.weight[0] + world.pull[0] * own)
 
 
 def _draw_covariates(world: Draws, classes: Ints, rng: np.random.Generator) -> Covariates:

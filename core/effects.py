@@ -1,0 +1,88 @@
+"""A treatment with no records, defined by how much it improves on one that has them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from treatwise.core.arrays import Floats, Seed
+from treatwise.core.draws import Draws
+from treatwise.core.errors import InputError
+
+
+def improved(transition: Floats, factor: Floats) -> Floats:
+    """Scale the chance of ending beyond each state, best first (Gong 2019, 3.17 and B.6).
+
+    transition  (..., next_state)
+    factor      broadcastable to (..., next_state): entry ``j`` scales the chance of a state worse
+                than ``j``. One number for all moves the share ``1 - factor`` to the best state.
+    """
+    beyond = factor * np.maximum(1 - transition.cumsum(axis=-1), 0)
+    beyond[..., -1] = 0
+    # Factors that rise steeply would ask for a negative chance.
+    return -np.diff(np.minimum.accumulate(beyond, axis=-1), axis=-1, prepend=1.0)
+
+
+def with_derived_treatment(
+    draws: Draws,
+    name: str,
+    *,
+    base: str,
+    factor: float | Sequence[float],
+    factor_se: float | None = None,
+    order: Sequence[int] | None = None,
+    seed: Seed = 0,
+) -> Draws:
+    """Add a treatment that scales the chances of worse states under `base` by `factor`.
+
+    factor     one number from 0 to 1, or one for each state; 1 means no effect
+    factor_se  its standard error, which gives each draw its own factor from a Beta distribution
+    order      the positions of the states from best to worst; by default, as they stand
+
+    Nobody is moved out of a state that cannot be left.
+    """
+    if name in draws.treatments:
+        raise InputError(f"The derived treatment {name!r} needs a name that no other one has.")
+    if base not in draws.treatments:
+        raise InputError(f"{name!r} derives from {base!r}; choose from {list(draws.treatments)}.")
+    n_states, position = len(draws.states), draws.treatments.index(base)
+    factors = np.atleast_1d(np.asarray(factor, float))
+    if len(factors) not in (1, n_states) or not ((factors >= 0) & (factors <= 1)).all():
+        raise InputError(
+            f"The factor of {name!r} must be from 0 to 1: one number, or one for each of the "
+            f"{n_states} states."
+        )
+    ranking = np.arange(n_states) if order is None else np.asarray(order)
+    factors = np.broadcast_to(factors, (len(draws), n_states))[:, ranking]
+    if factor_se:
+        factors = _uncertain(factors, factor_se, name, np.random.default_rng(seed))
+
+    rows = draws.transition[:, :, position]
+    derived = np.empty(rows.shape)
+    derived[..., ranking] = improved(rows[..., ranking], factors[:, None, None])
+    absorbing = (np.diagonal(rows, axis1=-2, axis2=-1) > 1 - 1e-12).all(axis=(0, 1))
+    derived[:, :, absorbing] = rows[:, :, absorbing]
+    rewards = draws.reward_mean
+    return replace(
+        draws,
+        treatments=(*draws.treatments, name),
+        transition=np.concatenate([draws.transition, derived[:, :, None]], axis=2),
+        reward_mean=None
+        if rewards is None
+        else np.concatenate([rewards, rewards[:, :, [position]]], 2),
+    )
+
+
+def _uncertain(means: Floats, se: float, name: str, rng: np.random.Generator) -> Floats:
+    """Beta factors that move together: one quantile per draw serves every state."""
+    from scipy.special import betaincinv
+
+    sure = (means == 0) | (means == 1)
+    size = means * (1 - means) / se**2 - 1
+    if sure.all() or (size[~sure] <= 0).any():
+        raise InputError(
+            f"No Beta distribution has the factor and `factor_se` of {name!r}: the squared "
+            "standard error must be below factor x (1 - factor)."
+        )
+    drawn = betaincinv(means * size, (1 - means) * size, rng.random((len(means), 1)))
+    return np.where(sure, means, drawn)

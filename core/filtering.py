@@ -1,0 +1,475 @@
+"""The forward pass, and the two ways back from it: smoothing and sampling.
+
+Records run side by side in blocks of `WIDTH` lanes, so that the innermost loops vectorise. The
+kernels see symbols and a table of evidence, never an emission model. Each record follows an
+average of consecutive bases, which covers one class (one share) and mixed membership alike.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from treatwise.core.arrays import Bools, Floats, Ints
+
+WIDTH = 64
+# Not all of fastmath: an impossible record must keep its log-likelihood of minus infinity.
+kernel = njit(
+    cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc", "arcp", "nsz"}
+)
+
+
+class Lanes(NamedTuple):
+    """Records in blocks. Block ``b`` owns rows ``block_rows[b]:block_rows[b + 1]``, one per step.
+
+    symbol     (row, lane); negative where nothing was seen
+    treatment  (row, lane): what acts on the way to the next row; negative once a record has ended
+    record     (block, lane): which record a lane holds; the last block repeats its last record
+    opens      (record,): whether it begins at the patient's first step, where `start` applies
+    """
+
+    symbol: Ints
+    treatment: Ints
+    block_rows: Ints
+    record: Ints
+    opens: Bools
+
+
+class Bases(NamedTuple):
+    """Parameters by basis, or counts of the same shape.
+
+    start       (basis, state)
+    transition  (basis, treatment, state, next_state)
+    evidence    (basis, symbol, state); a single table serves every basis
+    """
+
+    start: Floats
+    transition: Floats
+    evidence: Floats
+
+
+class Mixture(NamedTuple):
+    """Record ``r`` follows bases ``first[r] + j`` with weights ``shares[r, j]``."""
+
+    first: Ints
+    shares: Floats
+
+
+class _Scratch(NamedTuple):
+    belief: Floats  # (step, state, lane), filtered
+    evidence: Floats  # (step, state, lane)
+    rescale: Floats  # (step, lane)
+    matrix: Floats  # (state, next_state, lane), of the treatment in `loaded`
+    loaded: Ints  # (lane,)
+    first: Ints  # (lane,)
+    shares: Floats  # (share, lane)
+    log_likelihood: Floats  # (lane,)
+    likelihood: Floats  # (lane,), the part not yet moved to `log_likelihood`
+
+
+def _scratch(lanes: Lanes, bases: Bases, mixture: Mixture) -> _Scratch:
+    n_steps, n_states = lanes.block_rows[1], bases.start.shape[1]  # the first block is the longest
+    return _Scratch(
+        np.empty((n_steps, n_states, WIDTH)),
+        np.empty((n_steps, n_states, WIDTH)),
+        np.empty((n_steps, WIDTH)),
+        np.empty((n_states, n_states, WIDTH)),
+        np.empty(WIDTH, np.int8),
+        np.empty(WIDTH, np.int64),
+        np.empty((mixture.shares.shape[1], WIDTH)),
+        np.empty(WIDTH),
+        np.empty(WIDTH),
+    )
+
+
+def filter_records(
+    lanes: Lanes, bases: Bases, mixture: Mixture, n_passes: int = 1
+) -> tuple[Floats, Floats]:
+    """Each record's log-likelihood (pass, record) and last belief (pass, record, state).
+
+    Pass ``p`` shifts every record on by ``p`` bases, which tries each class of each draw in turn.
+    """
+    log_likelihood = np.empty((n_passes, len(lanes.opens)))
+    belief = np.empty((*log_likelihood.shape, bases.start.shape[1]))
+    _filter(lanes, bases, mixture, _scratch(lanes, bases, mixture), log_likelihood, belief)
+    return log_likelihood, belief
+
+
+class Smoothed(NamedTuple):
+    """What the backward pass expects, given whole records.
+
+    log_likelihood  (pass, record)
+    usage           (record, share): how many starts, moves and emissions each basis explains
+    filtered, smoothed
+                    (row, state, lane) in the last pass, if asked for
+    """
+
+    counts: Bases
+    log_likelihood: Floats
+    usage: Floats
+    filtered: Floats
+    smoothed: Floats
+
+
+def smooth_records(
+    lanes: Lanes, bases: Bases, mixture: Mixture, weights: Floats, keep_steps: bool = False
+) -> Smoothed:
+    """Forward-backward, with each record counted ``weights[pass, record]`` times."""
+    steps = (len(lanes.symbol) if keep_steps else 0, bases.start.shape[1], WIDTH)
+    result = Smoothed(
+        _no_counts(bases),
+        np.empty(weights.shape),
+        np.zeros(mixture.shares.shape),
+        np.empty(steps),
+        np.empty(steps),
+    )
+    _smooth(lanes, bases, mixture, _scratch(lanes, bases, mixture), weights, result)
+    return result
+
+
+def sample_records(
+    lanes: Lanes, bases: Bases, mixture: Mixture, rng: np.random.Generator
+) -> tuple[Bases, Ints, float]:
+    """Draw a path of states for each record, and a basis for each start, move and emission.
+
+    Returns their counts, the uses of each basis (record, share), and the log-likelihood.
+    """
+    counts, usage = _no_counts(bases), np.zeros(mixture.shares.shape, np.int64)
+    per_step = 1 if usage.shape[1] == 1 else 2 + (len(bases.evidence) > 1)
+    uniforms = rng.random((len(lanes.symbol), per_step, WIDTH))
+    scratch = _scratch(lanes, bases, mixture)
+    return counts, usage, _sample(lanes, bases, mixture, scratch, uniforms, counts, usage)
+
+
+def _no_counts(bases: Bases) -> Bases:
+    return Bases(*[np.zeros(array.shape) for array in bases])
+
+
+@kernel
+def _load_matrices(treatments: Ints, transition: Floats, work: _Scratch) -> None:
+    """Refresh the lanes whose treatment has changed. An ended record stays where it is."""
+    matrix, loaded, first, shares = work.matrix, work.loaded, work.first, work.shares
+    n_states = len(matrix)
+    for lane in range(WIDTH):
+        treatment = treatments[lane]
+        if treatment == loaded[lane]:
+            continue
+        loaded[lane] = treatment
+        for state in range(n_states):
+            for target in range(n_states):
+                if treatment < 0:
+                    chance = 1.0 if state == target else 0.0
+                else:
+                    chance = shares[0, lane] * transition[first[lane], treatment, state, target]
+                    for j in range(1, len(shares)):
+                        basis = first[lane] + j
+                        chance += shares[j, lane] * transition[basis, treatment, state, target]
+                matrix[state, target, lane] = chance
+
+
+@kernel
+def _load_evidence(symbols: Ints, tables: Floats, work: _Scratch, step: int) -> None:
+    evidence, first, shares = work.evidence, work.first, work.shares
+    for state in range(evidence.shape[1]):
+        if len(tables) == 1:
+            for lane in range(WIDTH):
+                chance = tables[0, max(symbols[lane], 0), state]
+                evidence[step, state, lane] = chance if symbols[lane] >= 0 else 1.0
+            continue
+        for lane in range(WIDTH):
+            symbol = max(symbols[lane], 0)
+            chance = shares[0, lane] * tables[first[lane], symbol, state]
+            for j in range(1, len(shares)):
+                chance += shares[j, lane] * tables[first[lane] + j, symbol, state]
+            evidence[step, state, lane] = chance if symbols[lane] >= 0 else 1.0
+
+
+@kernel
+def _forward(
+    lanes: Lanes, block: int, bases: Bases, mixture: Mixture, shift: int, work: _Scratch
+) -> int:
+    """Filter one block into `work`, by the scaled forward pass, and return its number of steps."""
+    belief, evidence, rescale, matrix = work.belief, work.evidence, work.rescale, work.matrix
+    likelihood, log_likelihood = work.likelihood, work.log_likelihood
+    top, n_states = lanes.block_rows[block], len(matrix)
+    n_steps = lanes.block_rows[block + 1] - top
+    for lane in range(WIDTH):
+        record = lanes.record[block, lane]
+        work.first[lane] = mixture.first[record] + shift
+        work.loaded[lane], likelihood[lane], log_likelihood[lane] = -2, 1.0, 0.0
+        for j in range(len(work.shares)):
+            work.shares[j, lane] = mixture.shares[record, j]
+        for state in range(n_states):
+            chance = 0.0
+            for j in range(len(work.shares)):
+                chance += work.shares[j, lane] * bases.start[work.first[lane] + j, state]
+            belief[0, state, lane] = chance if lanes.opens[record] else 1.0
+
+    for step in range(n_steps):
+        if step > 0:
+            _load_matrices(lanes.treatment[top + step - 1], bases.transition, work)
+            for target in range(n_states):
+                after = belief[step, target]
+                for lane in range(WIDTH):
+                    after[lane] = 0.0
+                for state in range(n_states):
+                    before, chances = belief[step - 1, state], matrix[state, target]
+                    for lane in range(WIDTH):
+                        after[lane] += before[lane] * chances[lane]
+        _load_evidence(lanes.symbol[top + step], bases.evidence, work, step)
+        mass = rescale[step]
+        for lane in range(WIDTH):
+            mass[lane] = 0.0
+        for state in range(n_states):
+            now, seen = belief[step, state], evidence[step, state]
+            for lane in range(WIDTH):
+                now[lane] *= seen[lane]
+                mass[lane] += now[lane]
+        extreme = 0
+        for lane in range(WIDTH):
+            likelihood[lane] *= mass[lane]
+            extreme += (likelihood[lane] < 1e-100) | (likelihood[lane] > 1e100)
+            mass[lane] = 1 / mass[lane] if mass[lane] > 1e-300 else 0.0
+        for state in range(n_states):
+            now = belief[step, state]
+            for lane in range(WIDTH):
+                now[lane] *= mass[lane]
+        # A logarithm costs as much as a whole step, so take one only before the product underflows.
+        if extreme or step == n_steps - 1:
+            for lane in range(WIDTH):
+                log_likelihood[lane] += np.log(likelihood[lane])
+                likelihood[lane] = 1.0
+    return n_steps
+
+
+@kernel
+def _filter(
+    lanes: Lanes,
+    bases: Bases,
+    mixture: Mixture,
+    work: _Scratch,
+    log_likelihood: Floats,
+    belief: Floats,
+) -> None:
+    for shift in range(len(log_likelihood)):
+        for block in range(len(lanes.record)):
+            last = _forward(lanes, block, bases, mixture, shift, work) - 1
+            for lane in range(WIDTH):
+                record = lanes.record[block, lane]
+                log_likelihood[shift, record] = work.log_likelihood[lane]
+                for state in range(belief.shape[2]):
+                    belief[shift, record, state] = work.belief[last, state, lane]
+
+
+@kernel
+def _bank_moves(
+    treatments: Ints, transition: Floats, work: _Scratch, flow: Floats, counts: Floats, uses: Floats
+) -> None:
+    """Share out among the bases the moves gathered in lanes whose treatment is about to change."""
+    loaded, first, shares = work.loaded, work.first, work.shares
+    for lane in range(WIDTH):
+        treatment = loaded[lane]
+        if treatment == treatments[lane]:
+            continue
+        for j in range(len(shares) if treatment >= 0 else 0):
+            basis, total = first[lane] + j, 0.0
+            for state in range(len(flow)):
+                for target in range(len(flow)):
+                    moves = shares[j, lane] * flow[state, target, lane]
+                    moves *= transition[basis, treatment, state, target]
+                    counts[basis, treatment, state, target] += moves
+                    total += moves
+            uses[j, lane] += total
+        for state in range(len(flow)):
+            for target in range(len(flow)):
+                flow[state, target, lane] = 0.0
+
+
+@kernel
+def _bank_emissions(
+    symbols: Ints,
+    tables: Floats,
+    work: _Scratch,
+    step: int,
+    later: Floats,
+    counts: Floats,
+    uses: Floats,
+) -> None:
+    belief, evidence, first, shares = work.belief, work.evidence, work.first, work.shares
+    for lane in range(WIDTH):
+        symbol = symbols[lane]
+        if symbol < 0:
+            continue
+        for state in range(len(later)):
+            visits = belief[step, state, lane] * later[state, lane]
+            if len(tables) == 1:
+                counts[0, symbol, state] += visits
+            elif visits > 0:
+                for j in range(len(shares)):
+                    basis = first[lane] + j
+                    part = shares[j, lane] * tables[basis, symbol, state]
+                    part *= visits / evidence[step, state, lane]
+                    counts[basis, symbol, state] += part
+                    uses[j, lane] += part
+
+
+@kernel
+def _smooth(
+    lanes: Lanes, bases: Bases, mixture: Mixture, work: _Scratch, weights: Floats, result: Smoothed
+) -> None:
+    belief, matrix, shares, counts = work.belief, work.matrix, work.shares, result.counts
+    n_states, n_records = len(matrix), len(lanes.opens)
+    later = np.empty((n_states, WIDTH))  # the backward message, times the record's weight
+    arriving = np.empty((n_states, WIDTH))
+    flow = np.zeros((n_states, n_states, WIDTH))  # expected moves, over their probability
+    uses = np.empty((len(shares), WIDTH))
+    ended = np.full(WIDTH, -2, np.int8)
+    for shift in range(len(weights)):
+        for block in range(len(lanes.record)):
+            top, n_used = lanes.block_rows[block], min(WIDTH, n_records - block * WIDTH)
+            n_steps = _forward(lanes, block, bases, mixture, shift, work)
+            uses.fill(0.0)
+            later.fill(0.0)
+            for lane in range(n_used):
+                record = lanes.record[block, lane]
+                result.log_likelihood[shift, record] = work.log_likelihood[lane]
+                for state in range(n_states):
+                    later[state, lane] = weights[shift, record]
+
+            for step in range(n_steps - 1, -1, -1):
+                row = top + step
+                symbols = lanes.symbol[row]
+                _bank_emissions(symbols, bases.evidence, work, step, later, counts.evidence, uses)
+                for state in range(n_states if len(result.smoothed) else 0):
+                    for lane in range(WIDTH):
+                        now = belief[step, state, lane]
+                        result.filtered[row, state, lane] = now
+                        result.smoothed[row, state, lane] = now * later[state, lane]
+                given = lanes.treatment[row - 1] if step > 0 else ended
+                _bank_moves(given, bases.transition, work, flow, counts.transition, uses)
+                if step == 0:
+                    break
+                _load_matrices(given, bases.transition, work)
+                rescale = work.rescale[step]
+                for state in range(n_states):
+                    message, arrival = later[state], arriving[state]
+                    seen = work.evidence[step, state]
+                    for lane in range(WIDTH):
+                        arrival[lane] = message[lane] * seen[lane] * rescale[lane]
+                        message[lane] = 0.0
+                for state in range(n_states):
+                    before, message = belief[step - 1, state], later[state]
+                    for target in range(n_states):
+                        moves, chances = flow[state, target], matrix[state, target]
+                        arrival = arriving[target]
+                        for lane in range(WIDTH):
+                            moves[lane] += before[lane] * arrival[lane]
+                            message[lane] += chances[lane] * arrival[lane]
+
+            for lane in range(n_used):
+                record = lanes.record[block, lane]
+                for state in range(n_states if lanes.opens[record] else 0):
+                    slope = (
+                        later[state, lane] * work.evidence[0, state, lane] * work.rescale[0, lane]
+                    )
+                    for j in range(len(shares)):
+                        basis = work.first[lane] + j
+                        starts = slope * shares[j, lane] * bases.start[basis, state]
+                        counts.start[basis, state] += starts
+                        uses[j, lane] += starts
+                for j in range(len(shares)):
+                    result.usage[record, j] += uses[j, lane]
+
+
+@kernel
+def _pick(masses: Floats, uniforms: Floats, picked: Ints) -> None:
+    """Draw an option in each lane from (option, lane) masses, which become running totals."""
+    for option in range(1, len(masses)):
+        running, before = masses[option], masses[option - 1]
+        for lane in range(WIDTH):
+            running[lane] += before[lane]
+    total = masses[len(masses) - 1]
+    for lane in range(WIDTH):
+        picked[lane] = 0
+    for option in range(len(masses) - 1):
+        running = masses[option]
+        for lane in range(WIDTH):
+            picked[lane] += uniforms[lane] * total[lane] >= running[lane]
+
+
+@kernel
+def _credit(
+    table: Floats, cells: Ints, work: _Scratch, uniforms: Floats, counts: Floats, uses: Ints
+) -> None:
+    """Draw which basis produced each lane's cell of a (basis, cell) table; skip negative cells."""
+    first, shares = work.first, work.shares
+    if len(shares) == 1 or len(table) == 1:
+        for lane in range(WIDTH):
+            if cells[lane] >= 0:
+                counts[min(first[lane], len(table) - 1), cells[lane]] += 1
+        return
+    masses, picked = np.empty(shares.shape), np.empty(WIDTH, np.int64)
+    for j in range(len(shares)):
+        for lane in range(WIDTH):
+            masses[j, lane] = shares[j, lane] * table[first[lane] + j, max(cells[lane], 0)]
+    _pick(masses, uniforms, picked)
+    for lane in range(WIDTH):
+        if cells[lane] >= 0:
+            counts[first[lane] + picked[lane], cells[lane]] += 1
+            uses[picked[lane], lane] += 1
+
+
+@kernel
+def _sample(
+    lanes: Lanes,
+    bases: Bases,
+    mixture: Mixture,
+    work: _Scratch,
+    uniforms: Floats,
+    counts: Bases,
+    usage: Ints,
+) -> float:
+    belief, matrix = work.belief, work.matrix
+    n_states, n_bases, n_tables = len(matrix), len(bases.start), len(bases.evidence)
+    moves, move_counts = (
+        bases.transition.reshape(n_bases, -1),
+        counts.transition.reshape(n_bases, -1),
+    )
+    emits, emit_counts = bases.evidence.reshape(n_tables, -1), counts.evidence.reshape(n_tables, -1)
+    for_move, for_emission = min(1, uniforms.shape[1] - 1), uniforms.shape[1] - 1
+    masses, uses = np.empty((n_states, WIDTH)), np.empty(work.shares.shape, np.int64)
+    now, after = np.empty(WIDTH, np.int64), np.empty(WIDTH, np.int64)
+    cells = np.full(WIDTH, -1, np.int64)
+    log_likelihood = 0.0
+    for block in range(len(lanes.record)):
+        top, n_used = lanes.block_rows[block], min(WIDTH, len(usage) - block * WIDTH)
+        n_steps = _forward(lanes, block, bases, mixture, 0, work)
+        uses.fill(0)
+        cells.fill(-1)
+        for step in range(n_steps - 1, -1, -1):
+            row, last = top + step, step == n_steps - 1
+            given, symbols = lanes.treatment[row], lanes.symbol[row]
+            now, after = after, now
+            if not last:
+                _load_matrices(given, bases.transition, work)
+            for state in range(n_states):
+                for lane in range(WIDTH):
+                    onward = 1.0 if last else matrix[state, after[lane], lane]
+                    masses[state, lane] = belief[step, state, lane] * onward
+            _pick(masses, uniforms[row, 0], now)
+            if not last:
+                for lane in range(n_used):
+                    cells[lane] = (given[lane] * n_states + now[lane]) * n_states + after[lane]
+                _credit(moves, cells, work, uniforms[row + 1, for_move], move_counts, uses)
+            for lane in range(n_used):
+                cells[lane] = symbols[lane] * n_states + now[lane]
+            _credit(emits, cells, work, uniforms[row, for_emission], emit_counts, uses)
+
+        for lane in range(n_used):
+            cells[lane] = now[lane] if lanes.opens[lanes.record[block, lane]] else -1
+        _credit(bases.start, cells, work, uniforms[top, for_move], counts.start, uses)
+        for lane in range(n_used):
+            log_likelihood += work.log_likelihood[lane]
+            for j in range(len(uses)):
+                usage[lanes.record[block, lane], j] = uses[j, lane]
+    return log_likelihood
