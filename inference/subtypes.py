@@ -1,0 +1,144 @@
+"""Subtypes of smoothed curves: k-means on an autoencoder's activations (Gong 2019, 2.3.3)."""
+
+from typing import Literal, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, ClusterMixin, TransformerMixin
+from sklearn.metrics import pairwise_distances_argmin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from treatwise.core.arrays import Floats, Ints
+from treatwise.core.errors import InputError
+from treatwise.inference.autoencoder import SparseAutoencoder, cross_validate
+from treatwise.inference.clustering import best_count, compare_counts, k_means
+from treatwise.inference.smoothing import GaussianSmoother
+from treatwise.inference.trajectories import Trajectories, at_most
+
+Compare = Literal["auto", "level", "change"]
+
+LEAST_PATIENTS = 30
+PATIENTS_PER_SUBTYPE = 10
+MOST_SUBTYPES = 12
+SAMPLE = 1_500
+"""The network and the number of subtypes are learned from at most this many patients."""
+HIDDEN_SIZES = (5, 10, 25)
+DECAYS = (1.0, 4.0, 16.0)
+N_DRAWS = 50
+
+
+class CurveSubtypes(ClusterMixin, TransformerMixin, BaseEstimator):
+    """Group curves (patient, time) into subtypes, numbered from the largest.
+
+    n_subtypes  "auto" takes the number from the gap statistic, and 1 if there are no real groups
+    compare     "level" groups the curves as they are; "change" first removes each patient's own
+                average; "auto" takes whichever gives the clearer groups
+
+    After `fit`, `counts_` holds the elbow, silhouette and gap by number of groups, `validation_`
+    the autoencoder's cross-validation, and `baseline_counts_` and `baseline_labels_` the results
+    of k-means on the curves themselves.
+    """
+
+    def __init__(
+        self,
+        n_subtypes: int | Literal["auto"] = "auto",
+        *,
+        compare: Compare = "auto",
+        random_state: int = 0,
+    ) -> None:
+        self.n_subtypes = n_subtypes
+        self.compare = compare
+        self.random_state = random_state
+
+    def fit(self, X: Floats, y: None = None) -> Self:
+        curves = validate_data(self, X, dtype=np.float64)
+        most = self._most_groups(curves)
+        rng = np.random.default_rng(self.random_state)
+        self.sample_ = at_most(SAMPLE, len(curves), rng)
+        self.compare_, self.baseline_counts_ = self._choose_view(curves[self.sample_], most, rng)
+
+        # One scale for all times and patients. Scaling each patient would blow a steady record's
+        # noise up into a shape.
+        viewed = view(curves, self.compare_)
+        self.centre_, self.scale_ = viewed.mean(axis=0), float(np.sqrt(viewed.var(axis=0).mean()))
+        standard = self.standardise(curves)
+        self.validation_ = cross_validate(
+            standard[self.sample_], HIDDEN_SIZES, DECAYS, self.random_state
+        )
+        size, decay = self.validation_.loc[self.validation_.chosen.idxmax(), ["n_hidden", "decay"]]
+        self.autoencoder_ = SparseAutoencoder(
+            int(size), decay=float(decay), random_state=self.random_state
+        ).fit(standard[self.sample_])
+
+        activations = self.autoencoder_.transform(standard)
+        self.counts_ = compare_counts(
+            standard[self.sample_], most, rng, self.autoencoder_.transform
+        )
+        self.counts_["real"] &= self.baseline_counts_.real.any()
+        asked = self.n_subtypes
+        self.n_subtypes_ = best_count(self.counts_) if asked == "auto" else asked
+        groups = k_means(activations, self.n_subtypes_, rng, n_init=10)
+        sizes = np.bincount(groups.labels_, minlength=self.n_subtypes_)
+        self.centres_ = groups.cluster_centers_[np.argsort(-sizes, kind="stable")]
+        self.labels_ = self.predict(curves)
+        self.baseline_labels_ = k_means(standard, self.n_subtypes_, rng, n_init=10).labels_
+        return self
+
+    def transform(self, X: Floats) -> Floats:
+        """The activations: (patient, hidden)."""
+        check_is_fitted(self)
+        return self.autoencoder_.transform(self.standardise(validate_data(self, X, reset=False)))
+
+    def predict(self, X: Floats) -> Ints:
+        """Assign curves, new or old, to the nearest subtype."""
+        return np.asarray(pairwise_distances_argmin(self.transform(X), self.centres_))
+
+    def standardise(self, curves: Floats) -> Floats:
+        return np.asarray((view(curves, self.compare_) - self.centre_) / self.scale_)
+
+    def _most_groups(self, curves: Floats) -> int:
+        if len(curves) < LEAST_PATIENTS:
+            raise InputError(
+                f"Subtypes need {LEAST_PATIENTS} or more patients, and there are {len(curves)}."
+            )
+        if self.compare not in ("auto", "level", "change"):
+            raise InputError(f'compare is "{self.compare}"; use "auto", "level" or "change".')
+        limit = min(MOST_SUBTYPES, len(curves) // PATIENTS_PER_SUBTYPE)
+        if self.n_subtypes == "auto":
+            return min(8, limit)
+        if self.n_subtypes not in range(1, limit + 1):
+            raise InputError(
+                f"{len(curves):,} patients allow 1 to {limit} subtypes, not {self.n_subtypes}."
+            )
+        return max(min(8, limit), self.n_subtypes)
+
+    def _choose_view(
+        self, curves: Floats, most: int, rng: np.random.Generator
+    ) -> tuple[Compare, pd.DataFrame]:
+        names: list[Compare] = ["level", "change"] if self.compare == "auto" else [self.compare]
+        tables = {}
+        for name in names:
+            points = view(curves, name)
+            if len(np.unique(points.round(9), axis=0)) > most:
+                tables[name] = compare_counts(points, most, rng)
+        if not tables:
+            raise InputError("The patients' curves are nearly all identical, so cannot be grouped.")
+        best = max(tables, key=lambda name: (tables[name].gap * tables[name].real).max())
+        return best, tables[best]
+
+
+def view(curves: Floats, compare: Compare) -> Floats:
+    return curves - curves.mean(axis=1, keepdims=True) if compare == "change" else curves
+
+
+def subtype_shares(
+    smoother: GaussianSmoother, subtypes: CurveSubtypes, records: Trajectories
+) -> Floats:
+    """The share of each patient's plausible curves that falls in each subtype."""
+    n_subtypes = len(subtypes.centres_)
+    shares = np.ones((len(records), n_subtypes))
+    if n_subtypes > 1:
+        for patients, draws in smoother.draws(records, N_DRAWS):
+            labels = subtypes.predict(draws.reshape(-1, draws.shape[-1])).reshape(-1, N_DRAWS, 1)
+            shares[patients] = (labels == np.arange(n_subtypes)).mean(axis=1)
+    return shares
