@@ -116,7 +116,13 @@ class Policy:
         """The best root that begins with each treatment, and its score: (patient, treatment).
 
         The score is -inf where the limits bar the treatment, and also where no root has it.
+        A rule scores its own choice 0 and the others -inf.
         """
+        if self.entry is not None:
+            roots = np.full(len(self.treatments), END)
+            roots[self.treatment[self.roots]] = self.roots
+            chosen = self.first_node(belief, band, current)[:, None]
+            return np.tile(roots, (len(belief), 1)), np.where(roots == chosen, 0.0, -np.inf)
         belief = belief.reshape(len(belief), -1)
         if belief.shape[1] != self.alpha.shape[1]:
             raise InputError(
@@ -144,6 +150,9 @@ class Policy:
         if self.limits is not None:
             scores[~self.limits.allowed[bands, currents]] = -np.inf
         return nodes, scores
+
+    def renamed(self, name: str) -> Self:
+        return replace(self, name=name)
 
     def renumbered(self, kept: Ints, number: Ints) -> Self:
         """The graph on the nodes `kept`, with every link to node ``n`` led to ``number[n]``."""

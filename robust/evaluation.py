@@ -1,0 +1,189 @@
+"""Exact evaluation: the expected return of a policy in every draw."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from treatwise.core.arrays import Floats, Ints
+from treatwise.core.cohort import Cohort
+from treatwise.core.draws import Draws, Fit
+from treatwise.core.errors import InputError
+from treatwise.core.mixtures import as_classes
+from treatwise.core.rewards import Part, Rewards
+from treatwise.robust.policy import END, Policy, standing
+from treatwise.robust.population import Population
+from treatwise.robust.recursion import Unrolled, in_blocks
+
+
+@dataclass(frozen=True, eq=False)
+class PolicyValue:
+    """A policy's expected return per patient in each draw: (draw,).
+
+    Its spread is our doubt about that expectation, not the range of one patient's outcomes.
+    """
+
+    name: str
+    units: str
+    draws: Floats
+
+    def __repr__(self) -> str:
+        lower, upper = self.interval()
+        return (
+            f"PolicyValue({self.name!r}: {self.mean:,.6g} {self.units}, "
+            f"90% interval {lower:,.6g} to {upper:,.6g}, from {len(self.draws):,} draws)"
+        )
+
+    @property
+    def mean(self) -> float:
+        return float(self.draws.mean())
+
+    def percentile(self, risk: float = 0.1) -> float:
+        """The value that the truth falls below with probability `risk`."""
+        return float(np.quantile(self.draws, risk))
+
+    def cvar(self, risk: float = 0.1) -> float:
+        """The mean of the worst `risk` share of draws."""
+        return float(tail_weights(self.draws, risk) @ self.draws)
+
+    def interval(self, prob: float = 0.9) -> tuple[float, float]:
+        return self.percentile((1 - prob) / 2), self.percentile((1 + prob) / 2)
+
+
+def evaluate(
+    policy: Policy,
+    fit: Fit,
+    rewards: Rewards,
+    *,
+    cohort: Cohort | Population | None = None,
+    part: Part = "value",
+) -> PolicyValue:
+    """The exact value of `policy` for newcomers, in each draw that took no part in choosing it.
+
+    Newcomers are like `cohort` at baseline. It defaults to the fit's own; bare draws use their
+    start distribution. `part` picks the whole value, or its health or cost alone.
+    """
+    population = Population.of(fit, cohort)
+    per_draw = values([policy], held_out(policy, fit.draws), rewards, population, part)[0]
+    units = {"value": rewards.units, "health": rewards.health_units, "cost": "cost"}[part]
+    return PolicyValue(policy.name, units, per_draw)
+
+
+def values(
+    policies: Sequence[Policy],
+    draws: Draws,
+    rewards: Rewards,
+    cohort: Cohort | Population | None = None,
+    part: Part = "value",
+) -> Floats:
+    """Evaluate several policies in the same draws, all of those given: (policy, draw)."""
+    population = Population.of(draws, cohort)
+    draws = as_classes(draws)
+    payoff = rewards.payoff(draws, part)
+    patient, state, mass = newcomers(population, draws)
+    unrolled = [
+        Unrolled.of(
+            policy, draws, payoff.switch, policy.first_nodes(population.patients)[patient], state
+        )
+        for policy in policies
+    ]
+    result = np.empty((len(policies), len(draws)))
+    for block in in_blocks(draws, payoff):
+        shares = mass[:, block.draws].reshape(len(patient), -1)
+        for value, sums in zip(result, unrolled, strict=True):
+            by_class = np.einsum("ic,ic->c", sums.run(block), shares)
+            value[block.draws] = by_class.reshape(-1, draws.n_classes).sum(axis=1)
+    return result
+
+
+def newcomers(population: Population, draws: Draws) -> tuple[Ints, Ints, Floats]:
+    """Each (patient, state) that a newcomer can be, and its mass: (pair, draw, class)."""
+    band = population.patients.outcome[:, None]
+    patient, state = np.nonzero(draws.hidden | (band < 0) | (band == np.arange(len(draws.states))))
+    mass = np.empty((len(patient), len(draws), draws.n_classes))
+    size = max(1, 2_000_000 // (len(band) * draws.start[0].size))
+    for begin in range(0, len(draws), size):
+        part = slice(begin, begin + size)
+        mass[:, part] = population.mass(draws[part])[:, patient, :, state]
+    return patient, state, mass
+
+
+def node_values(
+    policy: Policy, draws: Draws, rewards: Rewards, nodes: Ints, part: Part = "value"
+) -> Floats:
+    """The value of `nodes`, which have equally many steps left: (draw, node, class, state)."""
+    draws = as_classes(draws)
+    n_states = len(draws.states)
+    pairs = np.repeat(nodes, n_states), np.tile(np.arange(n_states), len(nodes))
+    flat = _pair_values(policy, draws, rewards, *pairs, part)
+    return flat.reshape(len(nodes), n_states, len(draws), -1).transpose(2, 0, 3, 1)
+
+
+def action_values(
+    policy: Policy, draws: Draws, rewards: Rewards, patients: Cohort, belief: Floats
+) -> Floats:
+    """The value of each treatment now, then the policy: (draw, patient, treatment).
+
+    `belief` (draw, patient, class, state) is each draw's own reading of `patients`. The policy's
+    reading, the same in every draw, decides what follows. A treatment that the limits bar is -inf.
+    """
+    draws = as_classes(draws)
+    band, current = standing(patients)
+    roots, _ = policy.openings(policy.beliefs(patients), band, current)
+    barred = roots == END
+    if policy.limits is not None:
+        barred |= ~policy.limits.allowed[band, current]
+    roots = np.where(barred, policy.roots[0], roots)
+
+    n_states = len(draws.states)
+    possible = draws.hidden | (band[:, None] < 0) | (band[:, None] == np.arange(n_states))
+    patient, state = np.nonzero(possible)
+    pairs, index = np.unique(roots[patient] * n_states + state[:, None], return_inverse=True)
+    worth = _pair_values(policy, draws, rewards, *np.divmod(pairs, n_states), "value")
+    result = np.zeros((len(patients), len(policy.treatments), len(draws)))
+    for each in range(n_states):
+        rows = patient[state == each]
+        shares = belief[:, rows, :, each]
+        for treatment, column in enumerate(index[state == each].T):
+            result[rows, treatment] += np.einsum("pdk,pdk->pd", worth[column], shares)
+    changed = (current[:, None] >= 0) & (current[:, None] != np.arange(roots.shape[1]))
+    result += np.where(barred, -np.inf, rewards.payoff(draws[0]).switch * changed)[..., None]
+    return result.transpose(2, 0, 1)
+
+
+def _pair_values(
+    policy: Policy, draws: Draws, rewards: Rewards, nodes: Ints, states: Ints, part: Part
+) -> Floats:
+    payoff = rewards.payoff(draws, part)
+    sums = Unrolled.of(policy, draws, payoff.switch, nodes, states)
+    result = np.empty((len(nodes), len(draws), draws.n_classes))
+    for block in in_blocks(draws, payoff):
+        result[:, block.draws] = sums.run(block).reshape(len(nodes), -1, draws.n_classes)
+    return result
+
+
+def fingerprints(draws: Draws) -> Ints:
+    """A number for each draw that survives selecting, saving and relabelling."""
+    digits = np.ascontiguousarray(draws.transition, float).view(np.int64)
+    return np.asarray(digits.reshape(len(draws), -1).sum(axis=1))
+
+
+def held_out(policy: Policy, draws: Draws) -> Draws:
+    """The draws that took no part in choosing `policy`; all of them if it leaves none."""
+    fresh = ~np.isin(fingerprints(draws), policy.seen)
+    return draws[fresh] if 0 < fresh.sum() < len(draws) else draws
+
+
+def tail_weights(per_draw: Floats, risk: float) -> Floats:
+    """Weights that average the worst `risk` share of draws."""
+    require_risk(risk)
+    ranks = per_draw.argsort().argsort()
+    return np.asarray(np.clip(risk * len(per_draw) - ranks, 0, 1) / (risk * len(per_draw)))
+
+
+def require_risk(risk: float | None) -> None:
+    if risk is not None and not (isinstance(risk, float | np.floating) and 0 < risk < 1):
+        raise InputError(
+            f"`risk` is {risk!r}; give a probability between 0 and 1, such as 0.1 for the "
+            "10th percentile, or None for the mean."
+        )
