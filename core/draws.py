@@ -1,7 +1,7 @@
 """Posterior draws of a model: the only thing that crosses from fitting to deciding."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
@@ -190,3 +190,10 @@ class Fit(Protocol):
 
     @property
     def draws(self) -> Draws: ...
+
+
+def joined(parts: Sequence[Draws]) -> Draws:
+    """The draws of one model, end to end, numbered afresh."""
+    names = parts[0].arrays.keys() - {"serial"}
+    arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+    return parts[0].with_arrays({**arrays, "serial": None})

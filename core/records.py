@@ -111,6 +111,22 @@ class Records:
         return self.design.T
 
     @cached_property
+    def totals(self) -> Floats:
+        return np.asarray(self.design.sum(axis=0))
+
+    @cached_property
+    def score_scale(self) -> tuple[float, float]:
+        """The mean and standard deviation of the raw scores."""
+        assert self.cohort.score is not None
+        centre, spread = centre_and_spread(self.cohort.score[:, None])
+        return centre.item(), spread.item()
+
+    @cached_property
+    def standard_scores(self) -> Floats:
+        assert self.scores is not None
+        return (self.scores - self.score_scale[0]) / self.score_scale[1]
+
+    @cached_property
     def one_basis(self) -> "Mixture":
         """Every distinct stretch follows a single basis, which the pass chooses."""
         from treatwise.core.filtering import Mixture
