@@ -112,8 +112,8 @@ class Decision(Section):
     steps_per_year: Positive | None = None
     utility: Numbers | None = None
     utility_se: tuple[NotNegative, ...] | None = None
-    cost: dict[Label, Number] = {}
-    cost_se: dict[Label, NotNegative] = {}
+    cost: dict[Label, Number] = Field(default_factory=dict)
+    cost_se: dict[Label, NotNegative] = Field(default_factory=dict)
     state_cost: Numbers | None = None
     state_cost_se: tuple[NotNegative, ...] | None = None
     switch_cost: NotNegative = 0.0
@@ -121,13 +121,13 @@ class Decision(Section):
     discount: Annotated[NotNegative, Field(lt=1)] = 0.0
     half_cycle: bool = False
     risk: Annotated[float | None, BeforeValidator(_risk)] = 0.1
-    forbidden: dict[Label, Labels] = {}
+    forbidden: dict[Label, Labels] = Field(default_factory=dict)
     forbidden_switches: tuple[tuple[Label, Label], ...] = ()
     min_outcomes: Whole = 5
     unseen_switches: bool = False
     adaptive: bool = False
     currency: str | None = None
-    sources: dict[str, str] = {}
+    sources: dict[str, str] = Field(default_factory=dict)
     illustrative: bool = False
 
     @model_validator(mode="after")
@@ -155,6 +155,7 @@ class Derived(Section):
 class Report(Section):
     title: str | None = None
     credit: str | None = None
+    population: str | None = None
     patients: bool = False
 
 
@@ -165,7 +166,7 @@ class Study(Section):
     states: States
     model: Model = Field(default_factory=Model)
     decision: Decision
-    derived: dict[Label, Derived] = {}
+    derived: dict[Label, Derived] = Field(default_factory=dict)
     report: Report = Field(default_factory=Report)
     folder: Path = Field(default=Path(), exclude=True)
 

@@ -36,8 +36,8 @@ def check_writable(folder: str | Path, names: Iterable[str]) -> None:
         for name in names:
             if not _may_replace(folder / name):
                 raise InputError(
-                    f"{folder / name} exists, and treatwise did not write it or it has been changed "
-                    "since. Move it away, or write somewhere else."
+                    f"{folder / name} exists, and treatwise did not write it or it has "
+                    "been changed since. Move it away, or write somewhere else."
                 )
 
 
