@@ -11,6 +11,8 @@ from sklearn.metrics.cluster import contingency_matrix
 
 from treatwise.core.arrays import Floats, Ints
 
+type Assign = Callable[[Floats], Ints]
+
 N_REFERENCES = 12
 N_RESAMPLES = 30
 LEAST_GAP = 0.15
@@ -101,15 +103,22 @@ def compare_counts(
     )
 
 
-def resampling_stability(points: Floats, labels: Ints, rng: np.random.Generator) -> Floats:
+def resampling_stability(
+    points: Floats, labels: Ints, fit: Callable[[Floats], Assign], rng: np.random.Generator
+) -> Floats:
     """Each group's mean Jaccard overlap with its best match, over fits to bootstrap samples."""
     overlaps = []
     for _ in range(N_RESAMPLES):
-        sample = points[rng.integers(len(points), size=len(points))]
-        shared = contingency_matrix(labels, k_means(sample, labels.max() + 1, rng).predict(points))
-        union = shared.sum(axis=1, keepdims=True) + shared.sum(axis=0) - shared
-        overlaps.append((shared / union).max(axis=1))
+        assign = fit(points[rng.integers(len(points), size=len(points))])
+        overlaps.append(best_overlaps(labels, assign(points)))
     return np.asarray(np.mean(overlaps, axis=0))
+
+
+def best_overlaps(labels: Ints, others: Ints) -> Floats:
+    """For each group in `labels`, its greatest Jaccard overlap with a group in `others`."""
+    shared = contingency_matrix(labels, others)
+    union = shared.sum(axis=1, keepdims=True) + shared.sum(axis=0) - shared
+    return np.asarray((shared / union).max(axis=1))
 
 
 def best_count(counts: pd.DataFrame) -> int:

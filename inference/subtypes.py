@@ -12,8 +12,7 @@ from treatwise.core.arrays import Floats, Ints
 from treatwise.core.errors import InputError
 from treatwise.inference.autoencoder import SparseAutoencoder, cross_validate
 from treatwise.inference.clustering import best_count, compare_counts, k_means
-from treatwise.inference.smoothing import GaussianSmoother
-from treatwise.inference.trajectories import Trajectories, at_most
+from treatwise.inference.trajectories import at_most
 
 Compare = Literal["auto", "level", "change"]
 
@@ -24,7 +23,6 @@ SAMPLE = 1_500
 """The network and the number of subtypes are learned from at most this many patients."""
 HIDDEN_SIZES = (5, 10, 25)
 DECAYS = (1.0, 4.0, 16.0)
-N_DRAWS = 50
 
 
 class CurveSubtypes(ClusterMixin, TransformerMixin, BaseEstimator):
@@ -35,8 +33,8 @@ class CurveSubtypes(ClusterMixin, TransformerMixin, BaseEstimator):
                 average; "auto" takes whichever gives the clearer groups
 
     After `fit`, `counts_` holds the elbow, silhouette and gap by number of groups, `validation_`
-    the autoencoder's cross-validation, and `baseline_counts_` and `baseline_labels_` the results
-    of k-means on the curves themselves.
+    the autoencoder's cross-validation, and `baseline_counts_` and `baseline_` the results of
+    k-means on the curves themselves.
     """
 
     def __init__(
@@ -81,7 +79,7 @@ class CurveSubtypes(ClusterMixin, TransformerMixin, BaseEstimator):
         sizes = np.bincount(groups.labels_, minlength=self.n_subtypes_)
         self.centres_ = groups.cluster_centers_[np.argsort(-sizes, kind="stable")]
         self.labels_ = self.predict(curves)
-        self.baseline_labels_ = k_means(standard, self.n_subtypes_, rng, n_init=10).labels_
+        self.baseline_ = k_means(standard, self.n_subtypes_, rng, n_init=10)
         return self
 
     def transform(self, X: Floats) -> Floats:
@@ -129,16 +127,3 @@ class CurveSubtypes(ClusterMixin, TransformerMixin, BaseEstimator):
 
 def view(curves: Floats, compare: Compare) -> Floats:
     return curves - curves.mean(axis=1, keepdims=True) if compare == "change" else curves
-
-
-def subtype_shares(
-    smoother: GaussianSmoother, subtypes: CurveSubtypes, records: Trajectories
-) -> Floats:
-    """The share of each patient's plausible curves that falls in each subtype."""
-    n_subtypes = len(subtypes.centres_)
-    shares = np.ones((len(records), n_subtypes))
-    if n_subtypes > 1:
-        for patients, draws in smoother.draws(records, N_DRAWS):
-            labels = subtypes.predict(draws.reshape(-1, draws.shape[-1])).reshape(-1, N_DRAWS, 1)
-            shares[patients] = (labels == np.arange(n_subtypes)).mean(axis=1)
-    return shares
