@@ -1,14 +1,17 @@
 """Patients' records on a common grid of model steps."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from treatwise.core.arrays import Floats, Ints, offsets_of, ranges
 from treatwise.core.covariates import Covariates
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 MISSED = -1
 """The outcome at a planned visit that has no result."""
@@ -64,6 +67,71 @@ class Cohort:
             covariates=covariates or Covariates.unknown(n_patients),
         )
 
+    @staticmethod
+    def from_frame(
+        frame: "pd.DataFrame",
+        *,
+        outcome: str | Mapping[str, float],
+        states: Sequence[Any],
+        cuts: Sequence[float] | None = None,
+        range: Sequence[float] | None = None,
+        missed: str = "ignorable",
+        covariate_frame: "pd.DataFrame | None" = None,
+        **layout: Any,
+    ) -> "Cohort":
+        """Build a cohort from a long or a wide table.
+
+        `states` are the `names` of a study file's ``[states]``. `layout` takes the keys of its
+        ``[data]``: `patient`, `time`, `treatment`, `covariates`, `step`, `schedule` and so on.
+        If any row is dropped, a warning gives the account.
+        """
+        from treatwise.core.building import cohort_from_frame
+
+        bands = {"names": states, "cuts": cuts, "range": range, "missed": missed}
+        return cohort_from_frame(frame, covariate_frame, {"outcome": outcome, **layout}, bands)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A long table with a row for each visit, made or missed.
+
+        Its columns are `patient`, `step`, `state` and `treatment`; `score` and `reward` where the
+        cohort has them; and the covariates.
+        """
+        import pandas as pd
+
+        rows = np.flatnonzero(self.outcome != UNPLANNED)
+        owner = np.searchsorted(self.offsets, rows, side="right") - 1
+        labelled, schema = pd.Categorical.from_codes, self.covariates.schema
+        columns = {
+            "patient": pd.array(self.patients, "string").take(owner),
+            "step": rows - self.offsets[owner],
+            "state": labelled(self.outcome[rows], self.states),
+            "treatment": labelled(self.treatment[rows], self.treatments),
+        }
+        for name, values in (("score", self.score), ("reward", self.reward)):
+            if values is not None:
+                columns[name] = values[rows]
+        covariates = dict(zip(schema.numeric, self.covariates.numeric[owner].T, strict=True))
+        for place, (name, levels) in enumerate(schema.categorical.items()):
+            covariates[name] = labelled(self.covariates.categorical[owner, place], levels)
+        for name, covariate in covariates.items():
+            columns[f"covariate {name}" if name in columns else name] = covariate
+        return pd.DataFrame(columns)
+
+    def __repr__(self) -> str:
+        schema = self.covariates.schema
+        names = {
+            "states": self.states,
+            "treatments": self.treatments,
+            "covariates": (*schema.numeric, *schema.categorical),
+        }
+        lines = [
+            f"Cohort of {len(self):,} patients: {np.count_nonzero(self.outcome >= 0):,} outcomes, "
+            f"{np.count_nonzero(self.outcome == MISSED):,} missed visits, "
+            f"records of up to {self.lengths.max(initial=0):,} steps"
+        ]
+        lines += [f"  {kind:<10}  {', '.join(labels)}" for kind, labels in names.items() if labels]
+        return "\n".join(lines)
+
     def __len__(self) -> int:
         return len(self.patients)
 
@@ -109,14 +177,18 @@ class Cohort:
         patients = np.arange(len(self), dtype=np.int32).repeat(self.lengths)[paired]
         return patients, rows * n_states + self.outcome[1:][paired[:-1]]
 
+    def since(self, step: Ints) -> Self:
+        """The records from each patient's own `step` on."""
+        return self._window(np.arange(len(self)), self.lengths - step, step)
+
     def transition_counts(self) -> Ints:
         """Count moves between neighbouring observed steps: (treatment, state, next_state)."""
         n_states = len(self.states)
         counts = np.bincount(self.moves()[1], minlength=len(self.treatments) * n_states**2)
         return counts.reshape(-1, n_states, n_states)
 
-    def _window(self, patients: Ints, lengths: Ints) -> Self:
-        steps = ranges(self.offsets[patients], lengths)
+    def _window(self, patients: Ints, lengths: Ints, skipped: Ints | int = 0) -> Self:
+        steps = ranges(self.offsets[patients] + skipped, lengths)
         return replace(
             self,
             patients=self.patients[patients],

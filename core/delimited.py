@@ -34,7 +34,7 @@ def read_delimited(path: Path, wanted: Sequence[str] | None, encoding: str | Non
         cells = _read_cells(content, separator, header.row, header.names, places, path.name)
     except (csv.Error, pa.ArrowInvalid):
         raise InputError(
-            f"{path.name} cannot be read as a table. Look for a quotation mark that is never closed."
+            f"{path.name} cannot be read as a table. Look for an unclosed quotation mark."
         ) from None
     return Sheet(cells, header.names, header.row + 2, commas_may_be_decimal=separator == ";")
 

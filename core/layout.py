@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Discriminator, Tag, model_validator
 
 from treatwise.core import limits
+from treatwise.core.errors import InputError
 from treatwise.core.labels import as_label
 from treatwise.core.sections import (
     Label,
@@ -106,6 +107,15 @@ class Layout(Section):
     @model_validator(mode="after")
     def _schedule_rises(self) -> Self:
         require(self.schedule or not self.window, "`window` needs a `schedule`.")
+        if isinstance(self.outcome, dict):
+            times = self.outcome.values()
+            require(
+                set(times) <= set(self.schedule or times), "`schedule` lacks a time in `outcome`."
+            )
+            require(
+                not self.baseline or self.baseline_time < min(times),
+                "`baseline_time` must come before every time in `outcome`.",
+            )
         if self.schedule is not None:
             require(self.schedule and _rises(self.schedule), "`schedule` must list rising times.")
             require(
@@ -177,3 +187,8 @@ class States(Section):
 
 def _rises(values: tuple[float, ...]) -> bool:
     return all(low < high for low, high in pairwise(values))
+
+
+def check_together(layout: Layout, states: States) -> None:
+    if layout.repeated == "mean" and states.cuts is None:
+        raise InputError('`repeated = "mean"` needs scores, with `cuts`. Use "first" or "last".')

@@ -1,4 +1,4 @@
-"""The ways that numbers and dates are written in tables. Where two readings fit, neither is taken."""
+"""How numbers and dates are written in tables. Where two readings fit, neither is taken."""
 
 import re
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 
 
 class AmbiguousCellError(Exception):
-    """The value at `place` can be read in two ways; `readings` says how, and `remedy` what to do."""
+    """The value at `place` can be read in two ways. `readings` says how."""
 
     def __init__(self, place: int, readings: str, remedy: str) -> None:
         self.place, self.readings, self.remedy = place, readings, remedy

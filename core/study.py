@@ -181,12 +181,6 @@ class Study(Section):
         priced = {field.name for field in fields(Rewards)}
         return Rewards(**self.decision.model_dump(include=priced, exclude_defaults=True))
 
-    @property
-    def worst_state(self) -> int | None:
-        """The position of the state with the lowest utility; None where rewards are observed."""
-        utility = self.decision.utility
-        return None if utility is None else utility.index(min(utility))
-
     def named_treatments(self) -> Iterator[tuple[str, str]]:
         """Each treatment that the study mentions, after the key that mentions it."""
         decision, counts = self.decision, self.model.prior.pseudo_counts
