@@ -43,6 +43,11 @@ class Policy:
     model       one draw that turns a record into the belief that `alpha` expects. The policy
                 carries it so that the first node never depends on the world it is tried in.
     seen        fingerprints of the draws that took part in choosing this policy
+
+    A policy from `solve` also has:
+
+    start       (state,) the belief that it was solved for
+    upper       a value that no policy can exceed from there
     """
 
     treatments: tuple[str, ...]
@@ -60,6 +65,8 @@ class Policy:
     switch: float = 0.0
     model: Draws | None = None
     seen: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
+    start: Floats | None = None
+    upper: float | None = None
 
     def __len__(self) -> int:
         return len(self.treatment)
@@ -72,8 +79,14 @@ class Policy:
     def horizon(self) -> int | None:
         return None if self.steps_left is None else int(self.steps_left[self.roots[0]])
 
-    def value(self, belief: ArrayLike) -> float:
-        """The planner's score at one belief: the expected return, for an ordinary POMDP."""
+    def value(self, belief: ArrayLike | None = None) -> float:
+        """The planner's score at one belief, by default `start`.
+
+        For an ordinary POMDP this is the expected return.
+        """
+        belief = self.start if belief is None else belief
+        if belief is None:
+            raise InputError(f"Policy {self.name!r} has no start belief. Give `value` one.")
         return float(self.scores(np.reshape(belief, (1, -1))).max())
 
     def first_node(
