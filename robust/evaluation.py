@@ -11,7 +11,7 @@ from treatwise.core.draws import Draws, Fit
 from treatwise.core.errors import InputError
 from treatwise.core.mixtures import as_classes
 from treatwise.core.rewards import Part, Rewards
-from treatwise.robust.policy import END, Policy, standing
+from treatwise.robust.policy import Policy
 from treatwise.robust.population import Population
 from treatwise.robust.recursion import Unrolled, in_blocks
 
@@ -115,45 +115,14 @@ def node_values(
     draws = as_classes(draws)
     n_states = len(draws.states)
     pairs = np.repeat(nodes, n_states), np.tile(np.arange(n_states), len(nodes))
-    flat = _pair_values(policy, draws, rewards, *pairs, part)
+    flat = pair_values(policy, draws, rewards, *pairs, part)
     return flat.reshape(len(nodes), n_states, len(draws), -1).transpose(2, 0, 3, 1)
 
 
-def action_values(
-    policy: Policy, draws: Draws, rewards: Rewards, patients: Cohort, belief: Floats
-) -> Floats:
-    """The value of each treatment now, then the policy: (draw, patient, treatment).
-
-    `belief` (draw, patient, class, state) is each draw's own reading of `patients`. The policy's
-    reading, the same in every draw, decides what follows. A treatment that the limits bar is -inf.
-    """
-    draws = as_classes(draws)
-    band, current = standing(patients)
-    roots, _ = policy.openings(policy.beliefs(patients), band, current)
-    barred = roots == END
-    if policy.limits is not None:
-        barred |= ~policy.limits.allowed[band, current]
-    roots = np.where(barred, policy.roots[0], roots)
-
-    n_states = len(draws.states)
-    possible = draws.hidden | (band[:, None] < 0) | (band[:, None] == np.arange(n_states))
-    patient, state = np.nonzero(possible)
-    pairs, index = np.unique(roots[patient] * n_states + state[:, None], return_inverse=True)
-    worth = _pair_values(policy, draws, rewards, *np.divmod(pairs, n_states), "value")
-    result = np.zeros((len(patients), len(policy.treatments), len(draws)))
-    for each in range(n_states):
-        rows = patient[state == each]
-        shares = belief[:, rows, :, each]
-        for treatment, column in enumerate(index[state == each].T):
-            result[rows, treatment] += np.einsum("pdk,pdk->pd", worth[column], shares)
-    changed = (current[:, None] >= 0) & (current[:, None] != np.arange(roots.shape[1]))
-    result += np.where(barred, -np.inf, rewards.payoff(draws[0]).switch * changed)[..., None]
-    return result.transpose(2, 0, 1)
-
-
-def _pair_values(
+def pair_values(
     policy: Policy, draws: Draws, rewards: Rewards, nodes: Ints, states: Ints, part: Part
 ) -> Floats:
+    """The value of each of `nodes` in the matching one of `states`: (pair, draw, class)."""
     payoff = rewards.payoff(draws, part)
     sums = Unrolled.of(policy, draws, payoff.switch, nodes, states)
     result = np.empty((len(nodes), len(draws), draws.n_classes))

@@ -23,7 +23,7 @@ Usually there is one group. Where the health state is observed there is one for 
 """
 
 type Predict = Callable[[Floats, Ints], Floats]
-"""From beliefs (n, state) and their groups to the chance of each (treatment, n, observation, state)."""
+"""From beliefs (n, state) and their groups to chances (treatment, n, observation, state)."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +61,7 @@ class PointBackup:
         )
 
     def layers(self, score: Score, terminal: Floats, horizon: int) -> list[Layer]:
-        """Plan. The first step keeps a node for every treatment, so that advice can compare them."""
+        """Plan. The first step keeps every treatment, so that advice can compare them."""
         return backward(
             lambda after, steps_left: self._step(after, score, steps_left == horizon),
             terminal,

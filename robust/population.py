@@ -55,7 +55,9 @@ class Population:
             condition(guide, distinct[part]).class_probability[0]
             for part in blocks(guide, distinct)
         ]
-        chosen, share = _stratified(distinct.outcome, np.concatenate(classes), share)
+        # A larger cohort has a tighter posterior, beside which the same error would show.
+        count = int(np.clip(4 * np.sqrt(len(given)), REPRESENTATIVES, 4 * REPRESENTATIVES))
+        chosen, share = _stratified(distinct, np.concatenate(classes), share, count)
         return cls(distinct[chosen], share)
 
     def mass(self, draws: Draws) -> Floats:
@@ -92,21 +94,49 @@ def _signatures(baseline: Cohort) -> Ints:
     return signature.view(np.int64)
 
 
-def _stratified(band: Ints, classes: Floats, share: Floats) -> tuple[Ints, Floats]:
-    """Sample each band evenly along its class probabilities, then reweigh to match their means."""
-    chosen, weights = [], []
+def _stratified(
+    baseline: Cohort, classes: Floats, share: Floats, count: int
+) -> tuple[Ints, Floats]:
+    """A patient from the middle of each cell of like ones, weighed to match each band's classes."""
+    # Covariates count a little for their own sake: other draws and policies read them otherwise.
+    band, covariates = baseline.outcome, baseline.covariates
+    raw = np.nan_to_num(np.hstack([covariates.numeric, covariates.categorical]))
+    axes = np.random.default_rng(0).normal(size=(raw.shape[1], 2)) / (
+        raw.std(axis=0)[:, None] + 1e-12
+    )
+    traits = np.hstack([classes, (raw - raw.mean(axis=0)) @ axes * 0.02 / np.sqrt(len(axes) + 1)])
+    cell, spread = _cells(band, traits, share, count)
+    order = np.lexsort([(spread**2).sum(axis=1), cell])
+    chosen = order[np.flatnonzero(np.diff(cell[order], prepend=-1))]
+    weights = np.bincount(cell, share)
     for seen in np.unique(band):
-        rows = np.flatnonzero(band == seen)
-        rows = rows[np.argsort(classes[rows].argmax(axis=1) + classes[rows].max(axis=1) / 2)]
-        total = share[rows].sum()
-        size = max(8, round(REPRESENTATIVES * total))
-        marks = np.searchsorted(share[rows].cumsum(), total * (np.arange(size) + 0.5) / size)
-        sample, counts = np.unique(rows[marks], return_counts=True)
-        weight = counts / size
-        spread = classes[sample] - weight @ classes[sample]
-        missed = share[rows] @ classes[rows] / total - weight @ classes[sample]
-        covariance = spread.T @ (weight[:, None] * spread) + 1e-6 * np.eye(len(missed))
-        weight = weight * np.maximum(1 + spread @ np.linalg.solve(covariance, missed), 0.1)
-        chosen.append(sample)
-        weights.append(total * weight / weight.sum())
-    return np.concatenate(chosen), np.concatenate(weights)
+        rows, picks = band == seen, band[chosen] == seen
+        total, sample = share[rows].sum(), classes[chosen[picks]]
+        weight = weights[picks] / total
+        missed = share[rows] @ classes[rows] / total - weight @ sample
+        sample = sample - weight @ sample
+        covariance = sample.T @ (weight[:, None] * sample) + 1e-6 * np.eye(len(missed))
+        weight *= np.maximum(1 + sample @ np.linalg.solve(covariance, missed), 0.1)
+        weights[picks] = total * weight / weight.sum()
+    return chosen, weights
+
+
+def _cells(band: Ints, traits: Floats, share: Floats, count: int) -> tuple[Ints, Floats]:
+    """Halve the most varied cells until there are `count`. Also each patient's offset in theirs."""
+    cell = np.unique(band, return_inverse=True)[1]
+
+    def totals(values: Floats) -> Floats:
+        return np.column_stack([np.bincount(cell, share * column) for column in values.T])
+
+    while True:
+        spread = traits - (totals(traits) / np.bincount(cell, share)[:, None])[cell]
+        variation = totals(spread**2)
+        widest = variation.max(axis=1)
+        halved = np.argsort(-widest)[: max(0, count - len(widest))]
+        halved = halved[widest[halved] > max(widest.max() / 8, 1e-18)]
+        if not len(halved):
+            return cell, spread
+        new_number = np.arange(len(widest))
+        new_number[halved] = len(widest) + np.arange(len(halved))
+        above = spread[np.arange(len(cell)), variation.argmax(axis=1)[cell]] > 0
+        cell = np.where(above, new_number[cell], cell)

@@ -56,7 +56,7 @@ def in_blocks(draws: Draws, payoff: Payoff) -> Iterator[Block]:
 
 @dataclass(frozen=True, eq=False)
 class Unrolled:
-    """Sums to run in order: ``slot[target] = base[row] + weight[row] @ (slot[source] + extra)``."""
+    """The arguments of `weighted_sums` for one graph, and the slots that hold its `answers`."""
 
     target: Ints
     row: Ints
@@ -111,7 +111,9 @@ class Unrolled:
         """The values asked for: (answer, draw x class)."""
         slots = np.empty((self.target.max() + 1, block.base.shape[1]))
         slots[0] = 0
-        _run(self.target, self.row, self.source, self.extra, block.base, block.weight, slots)
+        weighted_sums(
+            self.target, self.row, self.source, self.extra, block.base, block.weight, slots, slots
+        )
         return slots[self.answers]
 
 
@@ -129,21 +131,29 @@ def treatments_in(draws: Draws, policy: Policy) -> Ints:
 
 
 @njit(cache=True, fastmath={"contract"})
-def _run(
+def weighted_sums(
     target: Ints,
     row: Ints,
     source: Ints,
     extra: Floats,
     base: Floats,
     weight: Floats,
-    slots: Floats,
+    values: Floats,
+    out: Floats,
 ) -> None:
+    """In turn: ``out[target] = base[row] + weight[row] @ (values[source] + extra)``.
+
+    target, row    (sum,)
+    source, extra  (sum, term)
+    base           (row, column)
+    weight         (row, term, column)
+    """
     columns = base.shape[1]
     for i in range(len(target)):
-        total, reward = slots[target[i]], base[row[i]]
+        total, reward = out[target[i]], base[row[i]]
         for column in range(columns):
             total[column] = reward[column]
         for term in range(source.shape[1]):
-            share, value, added = weight[row[i], term], slots[source[i, term]], extra[i, term]
+            share, value, added = weight[row[i], term], values[source[i, term]], extra[i, term]
             for column in range(columns):
                 total[column] += share[column] * (value[column] + added)
