@@ -13,6 +13,7 @@ _MODULE_OF = {
     "Draws": "core.draws",
     "InputError": "core.errors",
     "Rewards": "core.rewards",
+    "SimulationStudy": "studies.runner",
     "random_world": "core.simulation",
     "simulate": "core.simulation",
 }
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from treatwise.core.rewards import Rewards as Rewards
     from treatwise.core.simulation import random_world as random_world
     from treatwise.core.simulation import simulate as simulate
+    from treatwise.studies.runner import SimulationStudy as SimulationStudy
 
 
 def __getattr__(name: str) -> Any:
