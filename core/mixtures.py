@@ -87,7 +87,7 @@ def stack(models: Sequence[Draws], weights: Sequence[float], seed: int = 0) -> D
 
     Each draw comes from one model, in proportion to `weights`, and keeps its place in its chain.
     Smaller models are padded with copies of their classes, which changes no prediction. `blend`
-    relates the classes to those of the model with most weight.
+    relates the classes to those of the first model.
     """
     kept = [(model, weight) for model, weight in zip(models, weights, strict=True) if weight > 0]
     if len(kept) == 1:
@@ -101,7 +101,7 @@ def stack(models: Sequence[Draws], weights: Sequence[float], seed: int = 0) -> D
 
     parts = _with_common_states([as_classes(model) for model, _ in kept])
     largest = max(parts, key=lambda part: part.n_classes)
-    leading = parts[int(shares.argmax())]
+    leading = parts[0]
     pooled: dict[str, Floats] = {}
     for number, part in enumerate(parts):
         places = np.flatnonzero(source == number)

@@ -1,5 +1,7 @@
 """Classes and hidden states have no order of their own. Give them one before any summary."""
 
+from collections.abc import Mapping
+
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
@@ -39,20 +41,34 @@ def _traits(draws: Draws) -> Floats:
     return np.concatenate([trait.reshape(*draws.weight.shape, -1) for trait in traits], axis=2)
 
 
-def with_ordered_states(structure: Structure, cohort: Cohort, draws: Draws) -> Draws:
-    """Put hidden states in the order of their scores or bands, so that they keep their meaning."""
+def state_order(structure: Structure, cohort: Cohort, draws: Draws) -> Ints | None:
+    """Hidden states in the order of their scores or bands (draw, state); None if already tied."""
     if draws.emission is None or structure.impossible or structure.absorbing:
-        return draws
+        return None
     bands = np.einsum("dk,dksb->dsb", draws.weight, draws.emission)
     if structure.states_are_bands(cohort):
-        order = np.array([linear_sum_assignment(-chances.T)[1] for chances in bands])
-    else:
-        severity = bands @ np.arange(len(draws.bands))
-        order = np.argsort(severity if draws.score_mean is None else draws.score_mean, axis=1)
-    arrays = draws.arrays
-    for name, array in arrays.items():
-        for axis, dim in enumerate(DIMS[name], start=1):
-            if dim in ("state", "next_state"):
-                others = tuple(other for other in range(1, array.ndim) if other != axis)
-                arrays[name] = np.take_along_axis(arrays[name], np.expand_dims(order, others), axis)
-    return draws.with_arrays(arrays)
+        return np.array([linear_sum_assignment(-chances.T)[1] for chances in bands])
+    severity = bands @ np.arange(len(draws.bands))
+    return np.argsort(severity if draws.score_mean is None else draws.score_mean, axis=1)
+
+
+def with_ordered_states(structure: Structure, cohort: Cohort, draws: Draws) -> Draws:
+    """Renumber hidden states, so that they keep their meaning."""
+    order = state_order(structure, cohort, draws)
+    if order is None:
+        return draws
+    return draws.with_arrays(reordered(draws.arrays, DIMS, {"state": order, "next_state": order}))
+
+
+def reordered(
+    arrays: Mapping[str, Floats], dims: Mapping[str, tuple[str, ...]], orders: Mapping[str, Ints]
+) -> dict[str, Floats]:
+    """Apply (draw, position) `orders` along the named axes, which follow a leading draw axis."""
+    result = dict(arrays)
+    for name in arrays:
+        for axis, dim in enumerate(dims[name], start=1):
+            if dim in orders:
+                moved = np.moveaxis(result[name], axis, 1)
+                moved = moved[np.arange(len(moved))[:, None], orders[dim]]
+                result[name] = np.ascontiguousarray(np.moveaxis(moved, 1, axis))
+    return result
