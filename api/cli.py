@@ -1,6 +1,8 @@
 """The command line. Commands import what they need when they run, so ``--help`` stays quick."""
 
+import shutil
 import sys
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
@@ -23,6 +25,76 @@ app = App(
     exit_on_error=False,
     suppress_keyboard_interrupt=False,
 )
+
+
+@app.command
+def analyze(study: Path, /, *, out: Path) -> None:
+    """Fit a study, compare its treatments, and write the report and advice for each patient.
+
+    Parameters
+    ----------
+    study
+        The study file, in TOML.
+    out
+        The folder for the results.
+    """
+    from treatwise import results
+    from treatwise.core.writing import check_writable
+    from treatwise.studies.saving import FILES
+
+    check_writable(out, FILES)
+    analysis = results.analyze(study)
+    report = analysis.save(out)
+    width = min(shutil.get_terminal_size().columns, 100) if sys.stdout.isatty() else sys.maxsize
+    for paragraph in analysis.verdict.paragraphs:
+        print(f"\n{textwrap.fill(paragraph, width)}")
+    print(f"\nReport: {report.absolute()}")
+
+
+@app.command
+def recommend(results: Path, table: Path, /, *, out: Path) -> None:
+    """Advise new patients from saved results, without refitting.
+
+    Parameters
+    ----------
+    results
+        The folder that `analyze` wrote.
+    table
+        The patients, laid out like the study's table. A first visit is enough.
+    out
+        The CSV file for the advice.
+    """
+    from treatwise.core.labels import counted
+    from treatwise.core.writing import write_csv, writing_file
+    from treatwise.studies.saving import FILES, load
+
+    if out.resolve() in [table.resolve(), *((results / name).resolve() for name in FILES)]:
+        raise InputError(f"The advice would replace {out}. Give `--out` another name.")
+    saved = load(results)
+    with writing_file(out) as draft:
+        patients, account = saved.read(table)
+        print(account, flush=True)
+        write_csv(saved.recommend(patients), draft)
+    print(f"\n{saved.verdict.headline}\nAdvice for {counted(len(patients), 'patient')}: {out}")
+
+
+@app.command
+def demo(
+    name: Literal["clinic", "btheb"] = "clinic", /, *, out: Path = Path("demo-output")
+) -> None:
+    """Write an example's table and study file, then analyse them.
+
+    Parameters
+    ----------
+    name
+        A simulated clinic where personalising pays, or the Beating the Blues trial, which needs
+        the `examples` extra.
+    out
+        The folder for the example and its results.
+    """
+    from treatwise.studies.demos import write_demo
+
+    analyze(write_demo(name, out), out=out)
 
 
 @app.command
@@ -82,11 +154,164 @@ def init(
     print(f"Wrote {out}. {to_do}, then run: treatwise analyze {out} --out results")
 
 
+@app.command
+def subtypes(
+    table: Path,
+    /,
+    *,
+    patient: str,
+    time: str,
+    score: list[str],
+    step: float,
+    out: Path,
+    group: list[str] | None = None,
+    baseline: str | None = None,
+    align: Literal["auto", "first", "given"] = "auto",
+    periods: int | None = None,
+    min_visits: int | None = None,
+    n_subtypes: int | None = None,
+    compare: Literal["auto", "level", "change"] = "auto",
+    thresholds: list[float] | None = None,
+    second_threshold: float | None = None,
+    missing: list[str] | None = None,
+    repeated: Literal["first", "last", "mean"] | None = None,
+    date_format: str | None = None,
+    decimal: Literal[".", ","] | None = None,
+    sheet: str | None = None,
+    seed: int = 0,
+    curves: bool = False,
+    patient_rows: bool = False,
+) -> None:
+    """Find the shapes that a score takes over time, and whether it leads another.
+
+    Parameters
+    ----------
+    table
+        A file with one row for each visit.
+    patient
+        The column of patients.
+    time
+        The column of times: numbers or dates.
+    score
+        The column to find subtypes of. Give it again for a second score to compare.
+    step
+        The length of one period, in the units of time; days for dates.
+    out
+        The folder for report.html and patients.csv.
+    group
+        A column, such as sex, across which to test the patterns. May be repeated.
+    baseline
+        A column that holds the first score at time 0, if that visit has no row.
+    align
+        Count time from each patient's first visit, or take it as given.
+    periods
+        The length of the grid. By default it covers nine in ten records.
+    min_visits
+        Visits needed for a subtype. By default 6, or the usual number if lower, but at least 3.
+    n_subtypes
+        Make this many groups, whatever the data support.
+    compare
+        Group by level and shape, or by change from each patient's own average.
+    thresholds
+        A change in the first score that counts as a move. May be repeated.
+    second_threshold
+        The same for the second score.
+    missing
+        A code that means "not measured". May be repeated.
+    repeated
+        What to keep when rows for one patient and time disagree. By default a few are averaged.
+    date_format
+        How dates are written, such as %d/%m/%Y, if not as 2024-01-31.
+    decimal
+        The decimal mark, if it is in doubt.
+    sheet
+        The sheet to read, if a workbook has several.
+    seed
+        The same seed gives the same results.
+    curves
+        Also write every smoothed curve and its band to curves.csv.
+    patient_rows
+        Show three patients' visits and curves in the report.
+    """
+    settings = {name: value for name, value in locals().items() if value is not None}
+    for name in ("out", "curves", "patient_rows"):
+        del settings[name]
+    from treatwise import subtyping
+    from treatwise.core.writing import check_writable
+
+    check_writable(out, subtyping.FILES)
+    found = subtyping.subtypes(**settings)
+    found.save(out, curves=curves, patient_rows=patient_rows)
+    print(f"{found}\nWrote {out / 'report.html'}")
+
+
+@app.command
+def assign(folder: Path, table: Path, /, *, out: Path) -> None:
+    """Give new patients one of the subtypes found earlier, without refitting.
+
+    Parameters
+    ----------
+    folder
+        The folder that `treatwise subtypes` wrote.
+    table
+        The new patients' visits, with the same columns of patient, time and first score.
+    out
+        The CSV file to write.
+    """
+    from treatwise.core.writing import write_csv, writing_file
+    from treatwise.studies.subtypes_model import load_subtypes
+
+    with writing_file(out) as file:
+        patients, account = load_subtypes(folder).assign_with_account(table)
+        write_csv(patients, file)
+    print(f"{account}\nWrote {out}")
+
+
 def _ask(question: str) -> str:
     try:
         return input(question)
     except EOFError:
         return ""
+
+
+@app.command
+def solve(
+    model: Path,
+    /,
+    *,
+    horizon: int | None = None,
+    method: Literal["point", "exact"] = "point",
+    time_limit: float | None = None,
+    precision: float | None = None,
+    seed: int = 0,
+    out: Path | None = None,
+    json: bool = False,
+) -> None:
+    """Solve a model in the .pomdp format.
+
+    Parameters
+    ----------
+    model
+        The .pomdp file.
+    horizon
+        The number of decisions. Without it they never end.
+    method
+        Plan for the beliefs that the start can reach, or exactly for every belief.
+    time_limit
+        Seconds to spend on solving.
+    precision
+        The share of the value that is too small to matter: 1e-5, or 1e-6 for an exact solution.
+    seed
+        For the simulated beliefs.
+    out
+        Write the policy to OUT.alpha and OUT.pg.
+    json
+        Print the result as JSON.
+    """
+    from treatwise.solve_command import run
+
+    options = {"time_limit": time_limit, "precision": precision, "seed": seed}
+    print(run(model, horizon, method, options, out, as_json=json))
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

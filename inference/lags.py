@@ -79,8 +79,10 @@ class Forecast:
     """
 
     def __init__(self, curves: Floats, visits: Trajectories, grid: Floats) -> None:
-        steps = np.rint((visits.time - grid[0]) / (grid[1] - grid[0])).clip(0, len(grid) - 1)
-        cells = visits.owner * len(grid) + steps.astype(int)
+        steps = np.rint((visits.time - grid[0]) / (grid[1] - grid[0])).astype(int)
+        on_grid = (steps >= 0) & (steps < len(grid))
+        visits = visits.where(on_grid)
+        cells = visits.owner * len(grid) + steps[on_grid]
         centred = visits.score - visits.average(visits.score)[visits.owner]
         shape = (len(visits), len(grid))
         seen = np.bincount(cells, minlength=np.prod(shape)).reshape(shape).astype(float)
@@ -89,7 +91,7 @@ class Forecast:
         self.products = lagged_products(curves, self.visits)
         self.curve_squares = (
             lagged_products(curves**2, seen)
-            - lagged_products(curves, seen) ** 2 / visits.lengths[:, None]
+            - lagged_products(curves, seen) ** 2 / visits.lengths.clip(1)[:, None]
         )
         self.visit_squares = np.bincount(visits.owner, centred**2, len(visits))
 
