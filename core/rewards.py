@@ -134,6 +134,9 @@ class Rewards:
     def units(self) -> str:
         return "net monetary benefit" if self.has_costs else self.health_units
 
+    def units_of(self, part: Part) -> str:
+        return {"value": self.units, "health": self.health_units, "cost": "cost"}[part]
+
     @property
     def price(self) -> float:
         """What a unit of health adds to a value."""

@@ -14,6 +14,8 @@ from treatwise.core.rewards import Part, Rewards
 from treatwise.robust.policy import Policy
 from treatwise.robust.population import Population
 from treatwise.robust.recursion import Unrolled, in_blocks
+from treatwise.robust.rule_values import rule_values
+from treatwise.robust.rules import Rule
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +53,7 @@ class PolicyValue:
 
 
 def evaluate(
-    policy: Policy,
+    policy: Policy | Rule,
     fit: Fit,
     rewards: Rewards,
     *,
@@ -61,16 +63,16 @@ def evaluate(
     """The exact value of `policy` for newcomers, in each draw that took no part in choosing it.
 
     Newcomers are like `cohort` at baseline. It defaults to the fit's own; bare draws use their
-    start distribution. `part` picks the whole value, or its health or cost alone.
+    start distribution. `part` picks the whole value, or its health or cost alone. A rule that
+    reads beliefs or calls a function is simulated, so its values carry a little noise.
     """
     population = Population.of(fit, cohort)
     per_draw = values([policy], held_out(policy, fit.draws), rewards, population, part)[0]
-    units = {"value": rewards.units, "health": rewards.health_units, "cost": "cost"}[part]
-    return PolicyValue(policy.name, units, per_draw)
+    return PolicyValue(policy.name, rewards.units_of(part), per_draw)
 
 
 def values(
-    policies: Sequence[Policy],
+    policies: Sequence[Policy | Rule],
     draws: Draws,
     rewards: Rewards,
     cohort: Cohort | Population | None = None,
@@ -81,16 +83,16 @@ def values(
     draws = as_classes(draws)
     payoff = rewards.payoff(draws, part)
     patient, state, mass = newcomers(population, draws)
-    unrolled = [
-        Unrolled.of(
-            policy, draws, payoff.switch, policy.first_nodes(population.patients)[patient], state
-        )
-        for policy in policies
-    ]
-    result = np.empty((len(policies), len(draws)))
+    result, unrolled = np.empty((len(policies), len(draws))), []
+    for value, policy in zip(result, policies, strict=True):
+        if isinstance(policy, Rule):
+            value[:] = rule_values(policy, draws, rewards, population, part)
+        else:
+            nodes = policy.first_nodes(population.patients)[patient]
+            unrolled.append((value, Unrolled.of(policy, draws, payoff.switch, nodes, state)))
     for block in in_blocks(draws, payoff):
         shares = mass[:, block.draws].reshape(len(patient), -1)
-        for value, sums in zip(result, unrolled, strict=True):
+        for value, sums in unrolled:
             by_class = np.einsum("ic,ic->c", sums.run(block), shares)
             value[block.draws] = by_class.reshape(-1, draws.n_classes).sum(axis=1)
     return result
@@ -137,8 +139,10 @@ def fingerprints(draws: Draws) -> Ints:
     return np.asarray(digits.reshape(len(draws), -1).sum(axis=1))
 
 
-def held_out(policy: Policy, draws: Draws) -> Draws:
+def held_out(policy: Policy | Rule, draws: Draws) -> Draws:
     """The draws that took no part in choosing `policy`; all of them if it leaves none."""
+    if isinstance(policy, Rule):
+        return draws
     fresh = ~np.isin(fingerprints(draws), policy.seen)
     return draws[fresh] if 0 < fresh.sum() < len(draws) else draws
 
@@ -150,9 +154,9 @@ def tail_weights(per_draw: Floats, risk: float) -> Floats:
     return np.asarray(np.clip(risk * len(per_draw) - ranks, 0, 1) / (risk * len(per_draw)))
 
 
-def require_risk(risk: float | None) -> None:
-    if risk is not None and not (isinstance(risk, float | np.floating) and 0 < risk < 1):
+def require_risk(risk: float | None, *, or_mean: bool = False) -> None:
+    if not ((risk is None and or_mean) or (isinstance(risk, float | np.floating) and 0 < risk < 1)):
         raise InputError(
             f"`risk` is {risk!r}; give a probability between 0 and 1, such as 0.1 for the "
-            "10th percentile, or None for the mean."
+            f"10th percentile{', or None for the mean' * or_mean}."
         )

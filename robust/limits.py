@@ -66,7 +66,7 @@ class Limits:
 
         allowed, supported, arrivals = lawful, lawful, np.ones(len(bands))
         if cohort is not None:
-            outcomes, made = _experience(cohort, bands, treatments, derived or {})
+            outcomes, made = experience(cohort, bands, treatments, derived or {})
             known = (outcomes >= min_outcomes)[:, None] & (made | unseen_switches)
             supported = lawful & (continuing | known)
             record = np.where(lawful, outcomes[:, None], -1)
@@ -122,7 +122,7 @@ def _whatever_the_band(lawful: Bools, allowed: Bools, arrivals: Ints) -> Bools:
     return np.asarray(merit >= merit.max(axis=-1, keepdims=True) - 1e-6)
 
 
-def _experience(
+def experience(
     cohort: Cohort, bands: Sequence[str], treatments: Sequence[str], derived: Mapping[str, str]
 ) -> tuple[Ints, Bools]:
     """Outcomes by (band, treatment), and the switches made, by (current + 1, treatment)."""

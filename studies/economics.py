@@ -54,7 +54,7 @@ class Economics:
             "ratio": extra_cost / extra_health,
             "status": status,
             "net_benefit": self.net_benefit().mean(axis=0),
-            "prob_best": _share_best(self.net_benefit()),
+            "prob_best": share_best(self.net_benefit()),
         }
         frame = pd.DataFrame(columns, pd.Index(self.strategies, name="strategy"))
         return frame.iloc[np.lexsort((-health, cost))]
@@ -71,7 +71,7 @@ class Economics:
     def acceptability(self, prices: ArrayLike | None = None) -> pd.DataFrame:
         """The chance that each strategy has the highest net benefit, by price."""
         index = self._prices(prices)
-        shares = [_share_best(self.net_benefit(price)) for price in index]
+        shares = [share_best(self.net_benefit(price)) for price in index]
         return pd.DataFrame(shares, index, list(self.strategies))
 
     def frontier(self, prices: ArrayLike | None = None) -> pd.DataFrame:
@@ -83,7 +83,7 @@ class Economics:
         for price in index:
             benefit = self.net_benefit(price)
             best = benefit.mean(axis=0).argmax()
-            rows.append((self.strategies[best], _share_best(benefit)[best], evpi(benefit)))
+            rows.append((self.strategies[best], share_best(benefit)[best], evpi(benefit)))
         return pd.DataFrame(rows, index, ["strategy", "prob_best", "evpi"])
 
     def to_bcea(self) -> Bcea:
@@ -105,7 +105,7 @@ def evpi(benefit: Floats) -> float:
     return float((benefit.max(axis=1) - benefit[:, benefit.mean(axis=0).argmax()]).mean())
 
 
-def _share_best(benefit: Floats) -> Floats:
+def share_best(benefit: Floats) -> Floats:
     """Strategies that tie, as equal costs do at a price of zero, share the draw."""
     best = benefit.max(axis=1, keepdims=True)
     winners = benefit >= best - 1e-10 * np.abs(best)
