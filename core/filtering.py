@@ -13,6 +13,8 @@ from numba import njit
 from treatwise.core.arrays import Bools, Floats, Ints
 
 WIDTH = 64
+FEW_SYMBOLS = 8
+"""Up to here, testing all lanes for each symbol in turn beats looking each lane's symbol up."""
 # Not all of fastmath: an impossible record must keep its log-likelihood of minus infinity.
 kernel = njit(
     cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc", "arcp", "nsz"}
@@ -146,6 +148,15 @@ def _no_counts(bases: Bases) -> Bases:
 
 
 @kernel
+def _changes(treatments: Ints, loaded: Ints) -> bool:
+    """Whether any lane changes treatment: seldom, and far quicker to ask of all lanes at once."""
+    differences = 0
+    for lane in range(WIDTH):
+        differences |= treatments[lane] ^ loaded[lane]
+    return differences != 0
+
+
+@kernel
 def _load_matrices(treatments: Ints, transition: Floats, work: _Scratch) -> None:
     """Refresh the lanes whose treatment has changed. An ended record stays where it is."""
     matrix, loaded, first, shares = work.matrix, work.loaded, work.first, work.shares
@@ -171,6 +182,15 @@ def _load_matrices(treatments: Ints, transition: Floats, work: _Scratch) -> None
 def _load_evidence(symbols: Ints, tables: Floats, work: _Scratch, step: int) -> None:
     evidence, first, shares = work.evidence, work.first, work.shares
     for state in range(evidence.shape[1]):
+        if len(tables) == 1 and tables.shape[1] <= FEW_SYMBOLS:
+            seen = evidence[step, state]
+            for lane in range(WIDTH):
+                seen[lane] = 1.0
+            for symbol in range(tables.shape[1]):
+                chance = tables[0, symbol, state]
+                for lane in range(WIDTH):
+                    seen[lane] = chance if symbols[lane] == symbol else seen[lane]
+            continue
         if len(tables) == 1:
             for lane in range(WIDTH):
                 chance = tables[0, max(symbols[lane], 0), state]
@@ -207,7 +227,9 @@ def _forward(
 
     for step in range(n_steps):
         if step > 0:
-            _load_matrices(lanes.treatment[top + step - 1], bases.transition, work)
+            given = lanes.treatment[top + step - 1]
+            if _changes(given, work.loaded):
+                _load_matrices(given, bases.transition, work)
             for target in range(n_states):
                 after = belief[step, target]
                 for lane in range(WIDTH):
@@ -296,6 +318,15 @@ def _bank_emissions(
     uses: Floats,
 ) -> None:
     belief, evidence, first, shares = work.belief, work.evidence, work.first, work.shares
+    if len(tables) == 1 and tables.shape[1] <= FEW_SYMBOLS:
+        for state in range(len(later)):
+            now, message = belief[step, state], later[state]
+            for symbol in range(tables.shape[1]):
+                total = 0.0
+                for lane in range(WIDTH):
+                    total += now[lane] * message[lane] * (symbols[lane] == symbol)
+                counts[0, symbol, state] += total
+        return
     for lane in range(WIDTH):
         symbol = symbols[lane]
         if symbol < 0:
@@ -346,10 +377,12 @@ def _smooth(
                         result.filtered[row, state, lane] = now
                         result.smoothed[row, state, lane] = now * later[state, lane]
                 given = lanes.treatment[row - 1] if step > 0 else ended
-                _bank_moves(given, bases.transition, work, flow, counts.transition, uses)
+                if _changes(given, work.loaded):
+                    _bank_moves(given, bases.transition, work, flow, counts.transition, uses)
+                    if step > 0:
+                        _load_matrices(given, bases.transition, work)
                 if step == 0:
                     break
-                _load_matrices(given, bases.transition, work)
                 rescale = work.rescale[step]
                 for state in range(n_states):
                     message, arrival = later[state], arriving[state]
@@ -450,7 +483,7 @@ def _sample(
             row, last = top + step, step == n_steps - 1
             given, symbols = lanes.treatment[row], lanes.symbol[row]
             now, after = after, now
-            if not last:
+            if not last and _changes(given, work.loaded):
                 _load_matrices(given, bases.transition, work)
             for state in range(n_states):
                 for lane in range(WIDTH):
