@@ -83,8 +83,7 @@ def from_table(
     table = np.broadcast_to(wanted, (horizon, len(bands) + 1, count + 1))
     if limits is not None:
         limits.require_labels(bands, treatments)
-        merit = 1 + np.eye(count + 1, count) + 2 * (table[..., None] == np.arange(count))
-        table = (merit * limits.allowed).argmax(axis=-1)
+        table = within(limits, table)
     nodes = table + count * np.arange(horizon)[:, None, None]
     links = nodes[1:, :-1, :-1].swapaxes(1, 2).reshape(-1, len(bands))
     return Policy(
@@ -95,9 +94,16 @@ def from_table(
         successor=np.concatenate([links, np.full((count, len(bands)), END)]),
         steps_left=np.repeat(np.arange(horizon, 0, -1), count),
         roots=np.arange(count),
-        entry=nodes[0],
+        entry=nodes[:1],
         limits=limits,
     )
+
+
+def within(limits: Limits, wanted: Ints) -> Ints:
+    """`wanted` (..., band + 1, current + 1) if allowed; else the current one; else the first."""
+    count = len(limits.treatments)
+    merit = 1 + np.eye(count + 1, count) + 2 * (wanted[..., None] == np.arange(count))
+    return np.asarray((merit * limits.allowed).argmax(axis=-1))
 
 
 def _names(labels: Labelled) -> tuple[tuple[str, ...], tuple[str, ...]]:

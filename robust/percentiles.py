@@ -4,6 +4,7 @@ A score takes a percentile for each class, state and step on its own. That is no
 the return, and may lie on either side of it: it serves to propose policies, never to report on one.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -12,6 +13,7 @@ import numpy as np
 from treatwise.core.arrays import Floats, Ints
 from treatwise.core.draws import Draws
 from treatwise.core.rewards import Payoff
+from treatwise.robust.pomdp import Pomdp
 from treatwise.robust.population import class_mean
 
 
@@ -43,6 +45,8 @@ class Worlds:
 
         def sampled(values: Floats) -> Floats:
             chosen = values[picks, np.arange(draws.n_classes)[:, None]]
+            # Centred on the mean of all the draws, which takes much of the noise out of a few.
+            chosen += (class_mean(values, draws.weight) - chosen.mean(axis=1))[:, None]
             return np.ascontiguousarray(np.moveaxis(chosen, 1, -1))
 
         reward = payoff.expected(draws.transition)
@@ -55,6 +59,23 @@ class Worlds:
             sampled_emission=None if emission is None else sampled(emission),
             sampled_reward=sampled(reward),
             discount=payoff.discount,
+        )
+
+    @classmethod
+    def from_pomdps(cls, mean: Pomdp, sampled: Sequence[Pomdp]) -> Self:
+        """One class, whose states are hidden."""
+
+        def stacked(name: str) -> Floats:
+            return np.stack([getattr(model, name) for model in sampled], axis=-1)[None]
+
+        return cls(
+            transition=mean.transition[None],
+            emission=mean.emission[None],
+            reward=mean.reward[None],
+            sampled_transition=stacked("transition"),
+            sampled_emission=stacked("emission"),
+            sampled_reward=stacked("reward"),
+            discount=mean.discount,
         )
 
     @property
@@ -90,7 +111,7 @@ class Worlds:
                     @ arrivals.copy()
                 )
                 totals = np.moveaxis(moved, 1, -1) + self.sampled_reward[:, treatment, :, None]
-                alpha[:, treatment] += _shortfall(np.ascontiguousarray(totals), level)
+                alpha[:, treatment] = _percentile(np.ascontiguousarray(totals), level)
         return alpha.transpose(1, 3, 0, 2).reshape(1, n_treatments, shape[1], -1)
 
     def _observed(self, ahead: Floats, level: float | None) -> Floats:
@@ -101,15 +122,14 @@ class Worlds:
             for each, vectors in enumerate(ahead):
                 totals = vectors @ self.sampled_transition[each]
                 totals += self.sampled_reward[each, :, :, None]
-                alpha[each] += _shortfall(totals, level)
+                alpha[each] = _percentile(totals, level)
         return np.asarray(alpha.transpose(2, 1, 3, 0))
 
 
-def _shortfall(totals: Floats, level: float) -> Floats:
-    """How far the percentile along the last axis lies above the mean. Sorts `totals` in place."""
+def _percentile(totals: Floats, level: float) -> Floats:
+    """`np.quantile` along the last axis, several times faster. Sorts `totals` in place."""
     count = totals.shape[-1]
-    mean = totals @ np.full(count, 1 / count)
     totals.sort(axis=-1)
     below, fraction = divmod(level * (count - 1), 1)
     lower, upper = totals[..., int(below)], totals[..., min(int(below) + 1, count - 1)]
-    return np.asarray(lower + fraction * (upper - lower) - mean)
+    return np.asarray(lower + fraction * (upper - lower))

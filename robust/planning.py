@@ -26,6 +26,7 @@ from treatwise.robust.point_backup import (
 )
 from treatwise.robust.policy import Policy
 from treatwise.robust.population import Population, typical
+from treatwise.robust.recursion import treatments_in
 from treatwise.robust.sequences import good_sequences
 
 CHOOSING_DRAWS = 500
@@ -52,7 +53,7 @@ def plan(
     limits  default to the safe ones for the cohort, or to none where there is no cohort
     cohort  the newcomers to plan for; defaults to the fit's own
     """
-    require_risk(risk)
+    require_risk(risk, or_mean=True)
     problem = Problem.of(fit, rewards, horizon, limits, cohort, seed)
     ladder = [] if risk is None else np.linspace(0.5, risk, 4)[1:].tolist()
     return problem.best(problem.candidates(ladder), risk).renamed("policy")
@@ -121,8 +122,23 @@ class Problem:
             choosing_draws(draws), rewards, horizon, limits, Population.of(fit, cohort), seed
         )
 
+    @classmethod
+    def behind(
+        cls, policy: Policy, fit: Fit, rewards: Rewards, cohort: Cohort | Population | None
+    ) -> Self:
+        """The decision that `policy` answers: over its horizon, and under its limits, if any."""
+        treatments_in(fit.draws, policy)
+        limits = policy.limits or Limits.of(policy.observations, policy.treatments)
+        return cls.of(fit, rewards, policy.horizon or 0, limits, cohort, 0)
+
+    @cached_property
+    def classes(self) -> Draws:
+        """The draws as policies are evaluated in them."""
+        return as_classes(self.draws)
+
     @cached_property
     def types(self) -> Draws:
+        """The draws as policies are planned in them."""
         return as_classes(self.draws, PLANNING_TYPES)
 
     @cached_property
@@ -202,7 +218,7 @@ class Problem:
         return alpha.reshape(len(first), -1)
 
     def values(self, policies: Sequence[Policy]) -> Floats:
-        return values(policies, self.draws, self.rewards, self.population)
+        return values(policies, self.classes, self.rewards, self.population)
 
     def best(self, policies: Sequence[Policy], risk: float | None) -> Policy:
         """The first of `policies` with the best true percentile, or mean."""
@@ -212,5 +228,5 @@ class Problem:
 
     def signed(self, policy: Policy) -> Policy:
         """Record on `policy` that these draws chose it."""
-        seen = [policy.seen, fingerprints(self.draws), fingerprints(as_classes(self.draws))]
+        seen = [policy.seen, fingerprints(self.draws), fingerprints(self.classes)]
         return replace(policy, seen=np.unique(np.concatenate(seen)))

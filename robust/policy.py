@@ -34,7 +34,8 @@ class Policy:
 
     A rule begins by looking up `entry`, and a planned policy at its best root for the belief:
 
-    entry       (band + 1, current treatment + 1) nodes, indexed like `Limits.allowed`
+    entry       (kind of patient, band + 1, current treatment + 1) nodes, the last two indexed like
+                `Limits.allowed`. With several kinds, a patient's is their best row of `alpha`.
     alpha       (root, state) the planner's score of each root; `states` names the columns, which
                 run over (class, state) in a policy planned from a fit
     root_band   (root,) the band that each root was planned for, or `UNKNOWN`
@@ -95,7 +96,10 @@ class Policy:
         """Where each patient begins: (patient,), from beliefs (patient, state)."""
         beliefs = np.atleast_2d(np.asarray(belief, float))
         if self.entry is not None:
-            return np.broadcast_to(self.entry[band, current], len(beliefs)).copy()
+            kind = np.zeros(len(beliefs), int)
+            if len(self.entry) > 1:
+                kind = (beliefs @ self.alpha.T).argmax(axis=1)
+            return np.asarray(self.entry[kind, band, current])
         nodes, scores = self.openings(beliefs, band, current)
         return np.asarray(nodes[np.arange(len(nodes)), scores.argmax(axis=1)])
 
@@ -111,7 +115,7 @@ class Policy:
         """What the policy makes of each record: (patient, state)."""
         from treatwise.core.conditioning import condition
 
-        if self.entry is not None:
+        if self.entry is not None and len(self.entry) == 1:
             return np.ones((len(patients), 1))
         if self.model is None:
             raise InputError("This policy was not planned from a fit: give `first_node` a belief.")
