@@ -84,6 +84,22 @@ def change_since_first(records: Trajectories, start: float, stop: float) -> Floa
     return window.average(window.score)
 
 
+def long_terms(records: Trajectories, step: float) -> list[int]:
+    """`LONG_TERMS`; but where a schedule all but misses one, the best attended time nearby.
+
+    The last may move to any later time.
+    """
+    elapsed = np.rint((records.time - records.time[records.offsets[records.owner]]) / step)
+    attended = np.bincount(elapsed.astype(int), minlength=LONG_TERMS[-1] + 4)
+    seen = np.convolve(attended, [1, 1, 1], "same")
+    terms = []
+    for term in LONG_TERMS:
+        nearby = np.arange(term - 2, len(seen) if term == LONG_TERMS[-1] else term + 4)
+        best = nearby[seen[nearby].argmax()]
+        terms.append(int(best) if seen[best] > max(2 * seen[term], LEAST_PAIRS) else term)
+    return terms
+
+
 def long_term_change(records: Trajectories, step: float, steps: int) -> Floats:
     """The change by `steps` after the first visit, give or take one; NaN if not seen then."""
     return change_since_first(records, (steps - 1) * step, (steps + 1) * step)
@@ -120,7 +136,7 @@ def joint_changes(
     rates = short_term_rates(first, step), short_term_rates(second, step)
     shuffle = partial(swapped_records, rates[0].lengths, rng)
     found = {SHORT_TERM: associate(rates[0].score, rates[1].score, shuffle)}
-    for steps in LONG_TERMS:
+    for steps in long_terms(first, step):
         x, y = long_term_change(first, step, steps), long_term_change(second, step, steps)
         seen = ~np.isnan(x)
         found[steps] = associate(x[seen], y[seen], partial(rng.permutation, seen.sum()))
@@ -137,7 +153,7 @@ def early_and_late(
     """
     early = change_since_first(records, 0.5 * step, (SHORT_TERM + 0.5) * step)
     found = {}
-    for steps in LONG_TERMS:
+    for steps in long_terms(records, step):
         late = long_term_change(records, step, steps)
         seen = np.flatnonzero(~np.isnan(early + late))
         seen = seen[np.argsort(records.score[records.offsets[seen]], kind="stable")]

@@ -94,13 +94,11 @@ def compare_counts(
             "silhouette": silhouette,
             "reference_silhouette": references[:, 1].mean(axis=0),
             "gap": logs.mean(axis=0) - np.log(inertia),
-            "gap_deviation": logs.std(axis=0, ddof=1),
+            "gap_needed": np.maximum(LEAST_GAP, LEAST_DEVIATIONS * logs.std(axis=0, ddof=1)),
         },
         index=pd.Index(counts, name="groups"),
     )
-    return table.assign(
-        real=table.gap > np.maximum(LEAST_GAP, LEAST_DEVIATIONS * table.gap_deviation)
-    )
+    return table.assign(real=table.gap > table.gap_needed)
 
 
 def resampling_stability(

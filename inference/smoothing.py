@@ -18,7 +18,7 @@ from treatwise.core.arrays import Floats, Ints, Seed
 from treatwise.core.errors import InputError
 from treatwise.inference.trajectories import Trajectories
 
-MOST_KNOTS = 8
+MOST_KNOTS = 12
 LIKELIHOOD_CELLS = 400_000
 """Four hyperparameters need no more patients than fill this many covariance entries."""
 
@@ -103,10 +103,13 @@ def mean_curve(records: Trajectories, knots: Floats, kernel: Kernel) -> Floats:
         weighted = np.linalg.solve(kernel.of_visits(time), basis)
         information += np.tensordot(basis, weighted, ([0, 1], [0, 1]))
         pull += np.tensordot(score - centre, weighted, 2)
-    # A light penalty on steps bridges stretches in which nobody was seen.
+    # A random-walk prior, as stiff as the evidence likes, bridges times at which nobody was seen.
     steps = np.diff(np.eye(len(knots)), axis=0)
-    bridge = steps.T @ steps / (kernel.variance + kernel.noise)
-    return np.asarray(centre + np.linalg.solve(information + bridge, pull))
+    stiffness = np.logspace(-2, 6, 33) / (kernel.variance + kernel.noise)
+    systems = information + stiffness[:, None, None] * (steps.T @ steps)
+    heights = np.linalg.solve(systems, pull)
+    evidence = heights @ pull - np.linalg.slogdet(systems)[1] + len(steps) * np.log(stiffness)
+    return np.asarray(centre + heights[evidence.argmax()])
 
 
 class GaussianSmoother(TransformerMixin, BaseEstimator):

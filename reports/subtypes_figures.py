@@ -96,15 +96,16 @@ def plot_counts(found: Exploration) -> style.Plot:
     titles = {
         "inertia": "Elbow: spread left within groups",
         "silhouette": "Silhouette",
-        "gap": "Gap: tighter than one cloud by",
+        "gap": "Gap from one cloud",
     }
     for axes, (column, title) in zip(panels, titles.items(), strict=True):
-        reference = counts.get(f"reference_{column}", 0 * counts.gap)
-        axes.plot(reference, color=REFERENCE, linestyle="--")
+        if column == "gap":
+            axes.plot(counts.gap_needed, color=style.INK, linestyle=":")
+        else:
+            axes.plot(counts[f"reference_{column}"], color=REFERENCE, linestyle="--")
         axes.plot(baseline[column], color=style.PALETTE[1], marker="s")
         axes.plot(counts[column], color=style.ACCENT, marker="o")
         axes.set(title=title, xlabel="Number of groups", xticks=counts.index)
-        axes.update_datalim([(2, 0), (2, 0.3)])
         style.plain_ticks(axes.yaxis, percent=column == "inertia")
     if grouping.supported > 1:
         gap = counts.gap[grouping.supported]
@@ -119,8 +120,9 @@ def plot_counts(found: Exploration) -> style.Plot:
         )
     legend = {
         "Activations": style.key(style.ACCENT, "o"),
-        "Baseline: the curves themselves": style.key(style.PALETTE[1], "s"),
+        "Curves (baseline)": style.key(style.PALETTE[1], "s"),
         "One cloud, as activations": style.key(REFERENCE, linestyle="--"),
+        "Gap needed for a claim": style.key(style.INK, linestyle=":"),
     }
     return style.Plot(figure, "How many subtypes", sentence, legend=legend)
 

@@ -131,24 +131,23 @@ def _associations(rows: dict[str, Association]) -> pd.DataFrame:
 def _opposites(opposites: OppositeChanges, names: tuple[str, ...]) -> Section:
     counts = opposites.counts
     total = int(counts.iloc[0].sum())
-    cells = [
-        [
-            f"{count:,} ({percent(count / total)}); random {span(low, high, 0)}"
-            for count, low, high in zip(*row, strict=True)
+    cells = {}
+    for size, row, lows, highs in zip(
+        counts.index, counts.to_numpy(), *opposites.reference, strict=True
+    ):
+        cells[f"{size:g} or more"] = [f"{count:,} ({percent(count / total)})" for count in row]
+        cells[f"{size:g} or more, at random"] = [
+            span(*ends, 0) for ends in zip(lows, highs, strict=True)
         ]
-        for row in zip(counts.to_numpy(), *opposites.reference, strict=True)
-    ]
     headings = [
         f"Only {names[0]} {way}" for way in (f"up, {names[1]} down", f"down, {names[1]} up")
     ]
-    thresholds = pd.Index(
-        [f"{size:g} or more" for size in counts.index], name=f"Change in {names[0]}"
-    )
+    table = pd.DataFrame.from_dict(cells, "index", columns=[*headings, "Both", "Neither"])
     values = {
         "names": names,
         "total": total,
         "second_threshold": f"{opposites.second_threshold:g}",
-        "counts": pd.DataFrame(cells, thresholds, [*headings, "Both", "Neither"]),
+        "counts": table.rename_axis(f"Change in {names[0]}"),
         "tests": _tests(opposites.tests),
     }
     return Section("When the scores part ways", "subtypes_opposites.html", values)
@@ -183,7 +182,7 @@ def _curves(found: Exploration, patient_rows: bool) -> Section:
         "facts_of_data": {
             "Rows": f"{account.rows_read:,} read, {account.rows_used:,} used",
             **{f"Left out: {reason}": counted(n, "row") for reason, n in account.dropped.items()},
-            "Grid": f"{window.periods} periods of {window.step:,.10g} in {found.settings.time}",
+            "Grid": f"{window.periods} periods of {window.step:,.10g} ({found.settings.time})",
             "Enough visits": window.rule,
             "Patients with enough": f"{len(found.labels):,} of {account.patients:,}",
             "Seed": str(found.settings.seed),

@@ -81,7 +81,8 @@ def plot_changes(pairs: Association, names: tuple[str, ...], title: str) -> styl
     axes.plot(x, y, "o", color=style.ACCENT, alpha=alpha, markersize=3, mew=0, rasterized=True)
     ends = np.array([x.min(), x.max()])
     axes.plot(ends, pairs.intercept + pairs.slope * ends, color=style.INK)
-    axes.set(xlabel=style.wrapped(names[0], 60), ylabel=style.wrapped(names[1], 40))
+    across, up = (style.wrapped(f"Change in {name}", 40) for name in names)
+    axes.set(xlabel=across, ylabel=up)
     style.plain_ticks(axes.xaxis)
     style.plain_ticks(axes.yaxis)
     sentence = (

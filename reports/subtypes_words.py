@@ -24,13 +24,15 @@ def on_subtypes(found: Exploration) -> str:
         return found.skipped["Subtypes"]
     supported = found.grouping.supported
     patients = counted(len(found.labels), "patient")
+    if len(found.labels) < len(found.patients):
+        patients = f"the {patients} (of {len(found.patients):,}) with enough visits"
     if supported == 1:
         text = (
             f"The curves of {patients} differ by degree: no number of groups is clearly tighter "
-            "than cuts in one cloud. Records this few and this noisy could hide a faint subtype."
+            "than cuts in one cloud. Few or noisy visits can hide a faint subtype."
         )
         if found.n_subtypes == 1:
-            return f"{text} Everyone with enough visits is put in one group."
+            return f"{text} All are put in one group."
         return (
             f"{text} The {found.n_subtypes} groups that were asked for are cuts, not discoveries."
         )
@@ -57,12 +59,10 @@ def on_lead(found: Exploration) -> str | None:
         return f"{listed(names)} move {way}, and neither clearly leads."
     ahead, behind = names if lags.lead < 0 else names[::-1]
     periods, (low, high) = abs(lags.lead), sorted(map(abs, lags.interval))
-    size = counted(periods, "period") + (" or more" if periods == MOST_LAG else "")
-    interval = f"; 95% interval {span(low, high, 0)} periods" if high > low else ""
-    return (
-        f"{ahead} leads {behind} by {size} ({periods * found.window.step:,.10g} in "
-        f"{found.settings.time}{interval}), and they move {way}. A lead is not a cause."
-    )
+    size = f"{counted(periods, 'period')} of {found.window.step:,.10g}"
+    size += ", or more" if periods == MOST_LAG else ""
+    size += f" (95% interval {span(low, high, 0)} periods)" if high > low else ""
+    return f"{ahead} leads {behind} by {size}, and they move {way}. A lead is not a cause."
 
 
 def cautions(found: Exploration) -> list[str]:
@@ -90,5 +90,5 @@ def summary(found: Exploration) -> str:
             for label, words in zip(model.labels, model.descriptions, strict=True)
         ]
     lines += [*cautions(found), *filter(None, [on_lead(found)])]
-    lines += [f"Records too short: {name}. {why}" for name, why in found.skipped.items()]
+    lines += [f"Records too short for this: {name}. {why}" for name, why in found.skipped.items()]
     return "\n".join(lines)

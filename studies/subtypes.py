@@ -160,9 +160,7 @@ def explore(table: Source, settings: Settings) -> Exploration:
             joint = changes.joint_changes(*paired, window.step, next(streams))
             with _unless_too_short("Opposite changes", skipped):
                 opposites = study_opposites(scores, settings, next(streams))
-    skipped |= _unmeasured("The two scores' changes", joint)
-    for name, terms in early_and_late.items():
-        skipped |= _unmeasured(f"Short-term against long-term change of {name}", terms)
+    skipped |= _unmeasured(joint, early_and_late)
     return Exploration(
         settings=settings,
         account=scores.account,
@@ -261,11 +259,19 @@ def _group(
     return Grouping(model, stability, embedding, tests), model.assigned(everyone)
 
 
-def _unmeasured(analysis: str, terms: ByTerm) -> dict[str, str]:
-    steps = [str(steps) for steps, found in terms.items() if found is None]
-    if not steps:
-        return {}
-    reason = (
-        f"It needs {changes.LEAST_PAIRS} pairs of visits that far apart, with differing changes."
-    )
-    return {f"{analysis} over {', '.join(steps)} periods": reason}
+def _unmeasured(joint: ByTerm, early_and_late: dict[str, ByTerm]) -> dict[str, str]:
+    """Name each span of time once, with the comparisons that had too few pairs for it."""
+    comparisons = {"the two scores": joint} | {
+        f"short against long term in {name}": terms for name, terms in early_and_late.items()
+    }
+    lacking: dict[int, list[str]] = {}
+    for name, terms in comparisons.items():
+        for steps in (steps for steps, pairs in terms.items() if pairs is None):
+            lacking.setdefault(steps, []).append(name)
+    need = f"It needs {changes.LEAST_PAIRS} pairs of visits that far apart, with differing changes"
+    return {
+        f"Change over {steps} periods": f"{need}."
+        if len(names) == sum(steps in terms for terms in comparisons.values())
+        else f"{need}, to compare {' and '.join(names)}."
+        for steps, names in sorted(lacking.items())
+    }
