@@ -1,0 +1,198 @@
+"""Fit the model that a study asks for, carrying doubt about the number of classes."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from treatwise.bayes.pairing import rival_pairings
+from treatwise.bayes.posterior import Posterior
+from treatwise.bayes.prior import Prior
+from treatwise.bayes.runners import Runner, run_gibbs, run_nuts, run_shortcut
+from treatwise.bayes.sampling import sample_model
+from treatwise.core.arrays import Floats, normalised
+from treatwise.core.cohort import Cohort
+from treatwise.core.draws import Draws
+from treatwise.core.effects import with_derived_treatment
+from treatwise.core.mixtures import stack
+from treatwise.core.study import Model, Study
+from treatwise.inference.selection import ClassScores, cross_validate
+from treatwise.inference.structure import Structure
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import xarray as xr
+
+LEAST_WEIGHT = 0.2
+"""Another number of classes joins the draws once it has this much of the weight."""
+RUNNERS: dict[str, Runner] = {"gibbs": run_gibbs, "nuts": run_nuts, "em": run_shortcut}
+
+
+@dataclass(frozen=True, eq=False)
+class StudyFit:
+    """The posteriors behind a decision. The first is of the classes that the report describes.
+
+    posteriors, weights  by number of classes
+    scores               of each number of classes on held-out patients, if they were compared
+    """
+
+    study: Study
+    posteriors: dict[int, Posterior]
+    weights: dict[int, float]
+    scores: ClassScores | None
+
+    @property
+    def posterior(self) -> Posterior:
+        return next(iter(self.posteriors.values()))
+
+    @property
+    def cohort(self) -> Cohort:
+        return self.posterior.cohort
+
+    @cached_property
+    def described(self) -> Draws:
+        """The draws of the chosen number of classes alone."""
+        return self._with_derived(self.posterior.draws)
+
+    @cached_property
+    def draws(self) -> Draws:
+        """What decisions rest on: each number of classes in proportion to its weight."""
+        if len(self.posteriors) == 1:
+            return self.described
+        return self._stacked({n: posterior.draws for n, posterior in self.posteriors.items()})
+
+    @cached_property
+    def pairings(self) -> list[Draws]:
+        """`draws` with two classes swapped within one arm, where that fits about as well."""
+        own = {n: posterior.draws for n, posterior in self.posteriors.items()}
+        return [
+            self._stacked(own | {n: rival})
+            for n, posterior in self.posteriors.items()
+            for rival in rival_pairings(posterior.problem.structure, self.cohort, posterior.draws)
+        ]
+
+    @property
+    def idata(self) -> "xr.DataTree":
+        return self.posterior.idata
+
+    @property
+    def class_scores(self) -> "pd.DataFrame | None":
+        """By number of classes: `log_score`, the `gain` over one class, its `se`, `weight`."""
+        if self.scores is None:
+            return None
+        weights = [self.weights.get(n, 0.0) for n in self.scores.candidates]
+        return self.scores.to_frame().assign(weight=weights)
+
+    @property
+    def classes_are_real(self) -> bool:
+        return self.scores is not None and self.scores.clearly_beats_one(self.described.n_classes)
+
+    @property
+    def max_rhat(self) -> float:
+        return max(posterior.convergence.max_rhat for posterior in self.posteriors.values())
+
+    @property
+    def min_ess(self) -> float:
+        return min(posterior.convergence.min_ess for posterior in self.posteriors.values())
+
+    @property
+    def converged(self) -> bool:
+        return all(posterior.converged for posterior in self.posteriors.values())
+
+    def _stacked(self, models: dict[int, Draws]) -> Draws:
+        return self._with_derived(stack(list(models.values()), [self.weights[n] for n in models]))
+
+    def _with_derived(self, draws: Draws) -> Draws:
+        if not self.study.derived:
+            return draws
+        worth = self.study.decision.utility
+        if worth is None and draws.reward_mean is not None:
+            worth = draws.reward_mean.mean(axis=(0, 1, 2))
+        by_state = (
+            np.asarray(worth) if draws.meaning is None else draws.meaning.mean(axis=0) @ worth
+        )
+        for number, (name, new) in enumerate(self.study.derived.items()):
+            draws = with_derived_treatment(
+                draws,
+                name,
+                base=new.base,
+                factor=new.factor,
+                factor_se=new.factor_se,
+                order=np.argsort(-by_state, kind="stable").tolist(),
+                seed=np.random.SeedSequence([self.study.model.seed, number]),
+            )
+        return draws
+
+
+def fit_study(
+    cohort: Cohort,
+    study: Study,
+    like: StudyFit | None = None,
+    *,
+    start: Floats | None = None,
+    run: Runner | None = None,
+) -> StudyFit:
+    """Choose the number of classes, and sample each number that deserves weight.
+
+    like   an earlier fit whose numbers of classes to keep, when dropouts have been filled in
+    start  memberships (patient, class) to start the model with that many classes from
+    """
+    model = study.model
+    structure, rng = structure_of(model), np.random.default_rng(model.seed)
+    if like is not None:
+        # A dropout is moved straight to the worst state, whatever real patients can do.
+        structure, scores, weights = replace(structure, impossible=()), None, like.weights
+    elif model.classes == 1:
+        scores, weights = None, {1: 1.0}
+    else:
+        candidates = range(1, model.max_classes + 1) if model.classes == "auto" else [model.classes]
+        scores = cross_validate(structure, cohort, candidates, rng)
+        weights = _weights(scores, model, rng)
+    posteriors = {
+        n_classes: sample_model(
+            cohort,
+            replace(structure, n_classes=n_classes),
+            Prior(rows=model.prior.rows, pseudo_counts=model.prior.pseudo_counts),
+            run or RUNNERS[model.sampler],
+            **model.model_dump(include={"draws", "chains", "cores"}, exclude_none=True),
+            start=start if start is not None and start.shape[1] == n_classes else None,
+            rng=rng,
+        )
+        for n_classes in weights
+    }
+    return StudyFit(study, posteriors, weights, scores)
+
+
+def structure_of(model: Model) -> Structure:
+    """The shape of a study's model, with its number of classes still to be set."""
+    return Structure(
+        mixed=model.membership == "mixed",
+        hidden=model.hidden,
+        n_states=model.hidden_states,
+        emission=model.emission,
+        emission_by_class=model.emission_by_class,
+        impossible=model.prior.impossible,
+        absorbing=model.prior.absorbing,
+    )
+
+
+def _weights(scores: ClassScores, model: Model, rng: np.random.Generator) -> dict[int, float]:
+    """Pseudo-Bayesian model averaging, over the sampling error of the held-out scores.
+
+    The chosen number comes first. One that the study names keeps at least half of the weight.
+    """
+    gains = scores.scores - scores.scores[0]
+    spread = np.atleast_2d(np.cov(gains, bias=True)) * gains.shape[1]
+    totals = rng.multivariate_normal(gains.sum(axis=1), spread, 2000, check_valid="ignore")
+    shares = normalised(np.exp(totals - totals.max(axis=1, keepdims=True))).mean(axis=0)
+    weights = dict(zip(scores.candidates, shares.tolist(), strict=True))
+    if model.classes == "auto":
+        chosen = scores.chosen
+    else:
+        chosen, weights = (
+            model.classes,
+            {1: min(weights[1], 0.5), model.classes: max(weights[model.classes], 0.5)},
+        )
+    kept = {chosen: weights[chosen]} | {n: w for n, w in weights.items() if w >= LEAST_WEIGHT}
+    return {n: weight / sum(kept.values()) for n, weight in kept.items()}
