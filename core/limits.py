@@ -1,6 +1,7 @@
 """The largest inputs that treatwise accepts. Each is checked before memory is set aside for it."""
 
 from dataclasses import dataclass
+from typing import SupportsFloat
 
 from treatwise.core.errors import InputError
 
@@ -10,9 +11,9 @@ class Limit:
     most: int
     of: str
 
-    def check(self, size: float, cause: str, remedy: str) -> None:
+    def check(self, size: SupportsFloat, cause: str, remedy: str) -> None:
         """Refuse a `size` past the limit. `cause` reads on into the size: "visits.csv has"."""
-        if size > self.most:
+        if (size := float(size)) > self.most:
             shown = f"{size:,.0f}" if size < 1e15 else f"{size:.2g}"
             raise InputError(
                 f"{cause} {shown} {self.of}, but the limit is {self.most:,}. {remedy}".strip()
@@ -20,6 +21,7 @@ class Limit:
 
 
 PATIENTS = Limit(10_000_000, "patients")
+IDENTIFIER = Limit(200, "characters in an identifier")
 RECORD_STEPS = Limit(20_000, "steps in one record")
 COHORT_STEPS = Limit(200_000_000, "steps in all")
 # A cohort keeps states and treatments in one signed byte each.
@@ -34,3 +36,5 @@ POMDP_BYTES = Limit(100_000_000, "bytes")
 POMDP_ITEMS = Limit(10_000, "items")
 POMDP_CELLS = Limit(50_000_000, "probabilities")
 POMDP_WRITES = Limit(1_000_000_000, "assignments to cells")
+POMDP_PLAN_CELLS = Limit(50_000_000, "values over its steps, states and treatments")
+EXACT_VECTORS = Limit(50_000, "vectors")

@@ -5,6 +5,8 @@ backups only `undominated` is safe: a flat vector that is best at no belief can 
 worst case.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from numba import njit
 
@@ -14,12 +16,15 @@ TOLERANCE = 1e-10
 _WITNESS, _COVERED, _UNDECIDED = 0, 1, 2
 
 
-def envelope(vectors: Floats, tolerance: float = TOLERANCE) -> Ints:
+def envelope(
+    vectors: Floats, tolerance: float = TOLERANCE, pause: Callable[[], None] = lambda: None
+) -> Ints:
     """Indices, in order, of the vectors (vector, state) that are best at some belief.
 
     This is Lark's filter (thesis, algorithm B.1). A vector goes only on proof that a mixture of
     kept ones comes within `tolerance` of it in every state, relative to the size of the best
-    values. So rounding can keep a needless vector, but never loses a useful one.
+    values. So rounding can keep a needless vector, but never loses a useful one. `pause` is called
+    every few milliseconds of a long run, and may raise.
     """
     if len(vectors) < 2:
         return np.arange(len(vectors))
@@ -31,8 +36,12 @@ def envelope(vectors: Floats, tolerance: float = TOLERANCE) -> Ints:
     differs = best - worst > tolerance * unit / 2
     if not differs.any():
         return np.arange(1)
-    keep = np.zeros(len(vectors), np.bool_)
-    _lark(np.ascontiguousarray(((vectors - best) / unit).T[differs]), tolerance / 2, keep)
+    columns = np.ascontiguousarray(((vectors - best) / unit).T[differs])
+    kept, keep = np.empty(columns.shape), np.zeros(len(vectors), np.bool_)
+    waiting = np.arange(len(vectors))
+    while n_waiting := _lark(columns, waiting, kept, keep, tolerance / 2):
+        waiting = waiting[:n_waiting]
+        pause()
     return keep.nonzero()[0]
 
 
@@ -67,16 +76,21 @@ def _sweep(vectors: Floats, keep: Bools) -> None:
 
 
 @njit(cache=True, error_model="numpy")
-def _lark(vectors: Floats, tolerance: float, keep: Bools) -> None:
-    """Mark the columns of `vectors` (state, vector) that form the upper envelope."""
+def _lark(vectors: Floats, waiting: Ints, kept: Floats, keep: Bools, tolerance: float) -> int:
+    """Sift the first columns of `vectors` (state, vector) for a while; return how many still wait.
+
+    `waiting` holds their original numbers. Those on the envelope are marked in `keep`, and copied
+    to the first columns of `kept`.
+    """
     n_states, n_vectors = vectors.shape
-    kept, count = np.empty((n_states, n_vectors)), 0
     scores, candidate = np.empty(n_vectors), np.empty(n_states)
     belief, leaning = np.empty(n_states), np.empty(n_states)
     work = np.empty((2 * n_states + 4, n_states + 1))
-    waiting = np.arange(n_vectors)
-    n_waiting = n_vectors
-    while n_waiting:
+    n_waiting, count, effort = len(waiting), 0, 0
+    for marked in keep:
+        count += marked
+    while n_waiting and effort < 100_000_000:
+        effort += (count + n_states) * n_states**2
         for s in range(n_states):
             candidate[s] = vectors[s, n_waiting - 1] - tolerance
         verdict, margin = _find_witness(candidate, kept, count, tolerance, belief, scores, work)
@@ -98,6 +112,8 @@ def _lark(vectors: Floats, tolerance: float, keep: Bools) -> None:
             kept[s, count] = vectors[s, chosen]
             vectors[s, chosen] = vectors[s, n_waiting]
         count += 1
+        effort += n_waiting * n_states
+    return n_waiting
 
 
 @njit(cache=True, error_model="numpy", fastmath={"contract"})
