@@ -8,12 +8,15 @@ from typing import Literal
 import pandas as pd
 from markupsafe import escape
 
+from treatwise.core.arrays import Floats
+from treatwise.core.cohort import Cohort
 from treatwise.core.tables import Source
 from treatwise.core.writing import write_csv, writing_folder
 from treatwise.reports.subtypes_figures import grouping_of
 from treatwise.reports.subtypes_page import subtypes_page
 from treatwise.reports.subtypes_words import summary
 from treatwise.studies.subtypes import Exploration, explore
+from treatwise.studies.subtypes_classes import SubtypeShares
 from treatwise.studies.subtypes_model import MODEL_FILE, PATIENTS_FILE, SubtypeModel
 from treatwise.studies.subtypes_reading import Settings
 
@@ -31,6 +34,14 @@ class Subtypes(Exploration):
     def assign(self, table: Source) -> pd.DataFrame:
         """Give new patients a subtype, without refitting."""
         return self.model.assign(table)
+
+    def membership(self, cohort: Cohort, n_classes: int | None = None) -> Floats:
+        """A start for an estimator's ``fit(cohort, membership=...)``: (patient, class)."""
+        return SubtypeShares.of(self.model, self.patients).membership(cohort, n_classes)
+
+    def name_classes(self, cohort: Cohort, memberships: Floats) -> tuple[str, ...]:
+        """Name fitted classes after their subtypes, given `memberships` (patient, class)."""
+        return SubtypeShares.of(self.model, self.patients).name_classes(cohort, memberships)
 
     def html(self, *, patient_rows: bool = False) -> str:
         return subtypes_page(self, patient_rows=patient_rows)

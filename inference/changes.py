@@ -101,8 +101,8 @@ def long_terms(records: Trajectories, step: float) -> list[int]:
 
 
 def long_term_change(records: Trajectories, step: float, steps: int) -> Floats:
-    """The change by `steps` after the first visit, give or take one; NaN if not seen then."""
-    return change_since_first(records, (steps - 1) * step, (steps + 1) * step)
+    """The change by `steps` after the first visit, give or take one whole step; NaN if unseen."""
+    return change_since_first(records, (steps - 1.5) * step, (steps + 1.5) * step)
 
 
 def associate(x: Floats, y: Floats, shuffle: Callable[[], Ints]) -> Association | None:

@@ -11,6 +11,7 @@ import pandas as pd
 from treatwise.core.account import Account
 from treatwise.core.errors import InputError
 from treatwise.core.files import read_text
+from treatwise.core.hindsight import SUBTYPE_PREFIX
 from treatwise.core.tables import Source
 from treatwise.core.writing import finish_writing
 from treatwise.inference.autoencoder import Network, SparseAutoencoder
@@ -27,7 +28,7 @@ FORMAT = 1
 
 def subtype_labels(count: int) -> list[str]:
     """Labels that stay recognisable in any table, so that a study can refuse them as covariates."""
-    return [f"trajectory-{number}" for number in range(1, count + 1)]
+    return [f"{SUBTYPE_PREFIX}{number}" for number in range(1, count + 1)]
 
 
 @dataclass(frozen=True, eq=False)

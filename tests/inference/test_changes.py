@@ -28,7 +28,7 @@ def test_joint_changes_equal_scipy_on_changes_made_by_hand(table):
     expected = {2: moves.div(moves.day / 14, axis=0)}
     since = table[["day", "mood", "ideation"]] - by_patient.transform("first")
     for steps in (6, 12, 18):
-        expected[steps] = since[(since.day - 14 * steps).abs() <= 14].groupby(table.patient).mean()
+        expected[steps] = since[(since.day - 14 * steps).abs() <= 21].groupby(table.patient).mean()
 
     found = changes.joint_changes(*records_of(table), 14, np.random.default_rng(0))
     for steps, pairs in expected.items():
