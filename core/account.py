@@ -3,6 +3,8 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
+import numpy as np
+
 from treatwise.core.labels import counted
 
 
@@ -28,11 +30,11 @@ class Account:
     def rows_used(self) -> int:
         return self.rows_read - sum(self.dropped.values())
 
-    def drop(self, reason: str, n_rows: int) -> None:
+    def drop(self, reason: str, n_rows: int | np.integer) -> None:
         if n_rows:
             self.dropped[reason] = self.dropped.get(reason, 0) + int(n_rows)
 
-    def note(self, what: str, number: int) -> None:
+    def note(self, what: str, number: int | np.integer) -> None:
         if number:
             self.notes.append(f"{what}: {number:,}.")
 

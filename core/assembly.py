@@ -42,16 +42,23 @@ def assemble(
     _require_any(ledger, visits)
     visits = one_per_time(ledger, visits, layout, states)
     if is_new and layout.is_wide:
-        visits = visits.take(visits.is_first | (_outcomes_from_here(visits) > 0))
+        visits = visits.take(visits.is_first | (visits.outcomes_left > 0))
     visits = _with_treatments(ledger, visits, layout, is_new)
+    if not is_new:
+        # Such as a footnote in the column of treatments.
+        is_studied = np.isin(visits.treatment, np.unique(visits.treatment[visits.outcome >= 0]))
+        has_any = np.bincount(visits.patient[is_studied], minlength=len(ledger.patients.names)) > 0
+        visits = ledger.keep(visits, has_any[visits.patient], "no outcome under that treatment")
     _require_any(ledger, visits)
     timeline = place_visits(ledger, visits, layout, visit_times, is_new)
     kept, step, planned = timeline.kept, timeline.step, timeline.planned
-    distance = np.abs(timeline.position - step)[kept]
+    distance = np.abs(timeline.position - step)
+    if is_new:
+        distance[visits.is_latest_outcome] = -1
     del timeline
     changes, change_step = visits.take(~kept), step[~kept]
     visits = ledger.keep(visits, kept, "off the schedule")
-    visits, step = one_per_step(ledger, visits, step[kept], distance, layout, states)
+    visits, step = one_per_step(ledger, visits, step[kept], distance[kept], layout, states)
     del distance
     ledger.close(visits.row)
 
@@ -111,7 +118,7 @@ def _with_treatments(ledger: Ledger, visits: Visits, layout: Layout, is_new: boo
         return visits
     carried = _carried_forward(visits.treatment, visits.is_first)
     filled = _filled_both_ways(visits.treatment, visits.is_first)
-    leads_on = (visits.outcome >= 0) & (_outcomes_from_here(visits) > 1)
+    leads_on = (visits.outcome >= 0) & (visits.outcomes_left > 1)
     unknown = leads_on & ((filled if layout.randomised else carried) == UNTREATED)
     if unknown.any():
         raise ledger.fault(
@@ -128,14 +135,6 @@ def _with_treatments(ledger: Ledger, visits: Visits, layout: Layout, is_new: boo
     if not is_new:
         return ledger.keep(visits, filled != UNTREATED, "no treatment and no follow-up")
     return visits
-
-
-def _outcomes_from_here(visits: Visits) -> Ints:
-    """How many outcomes each visit's patient has at that visit or later."""
-    seen = visits.outcome >= 0
-    so_far = np.cumsum(seen, dtype=np.int32)
-    ends = np.flatnonzero(visits.is_last)
-    return np.repeat(so_far[ends], np.diff(ends, prepend=-1)) - so_far + seen
 
 
 def _carried_forward(treatment: Ints, opens: np.ndarray) -> Ints:

@@ -14,16 +14,18 @@ from treatwise.core.account import Account
 from treatwise.core.arrays import Ints, ranges
 from treatwise.core.assembly import Records, assemble
 from treatwise.core.cohort import MISSED, UNTREATED, Cohort
+from treatwise.core.cohort_checks import check_has_moves, check_moves_are_possible
 from treatwise.core.columns import describe_bins, one_per_patient, read_known, read_levels
-from treatwise.core.covariate_columns import read_covariates
+from treatwise.core.covariate_columns import read_covariates, read_second_table
 from treatwise.core.covariates import Covariates, CovariateSchema
 from treatwise.core.errors import InputError
-from treatwise.core.labels import quoted
+from treatwise.core.labels import listed, quoted
 from treatwise.core.layout import Layout, States, check_together
 from treatwise.core.study import Study
 from treatwise.core.tables import Labelled, Source, Table, read_table
 from treatwise.core.visits import Ledger, read_visits
 
+_TOTALS = ("total", "totals", "grand total", "sum", "mean", "average", "overall")
 ONLY_TREATMENT = "usual care"
 """The name of the one treatment in a table that has no column of treatments."""
 
@@ -41,8 +43,8 @@ def load_cohort(study: Study) -> tuple[Cohort, Account]:
     named = list(dict.fromkeys(label for _, label in study.named_treatments()))
     cohort, account = _build(table, second, data, study.states, named, study.model.prior.absorbing)
     study.check_treatments(cohort.treatments)
-    _check_has_moves(cohort, account)
-    _check_moves_are_possible(cohort, study, account)
+    check_has_moves(cohort, account)
+    check_moves_are_possible(cohort, study, account)
     return cohort, account
 
 
@@ -64,6 +66,8 @@ def read_patients(
     schema: CovariateSchema,
     *,
     visit_times: Sequence[float] | None,
+    covariate_table: Source | None = None,
+    sheet: str | None = None,
 ) -> tuple[Cohort, Account]:
     """Read new patients in the layout and the labels of an earlier cohort.
 
@@ -75,15 +79,18 @@ def read_patients(
     optional = [
         name for name in (*layout.visit_columns, *layout.covariates) if name != layout.count
     ]
-    table = read_table(source, [], optional=optional, decimal=layout.decimal)
+    table = read_table(source, [], optional=optional, sheet=sheet, decimal=layout.decimal)
+    second = read_second_table(covariate_table, layout)
     _check_new_columns(table, layout, optional)
     ledger = _open_ledger(table, layout, states)
+    if absent := [name for name in optional if name not in table and name not in layout.covariates]:
+        ledger.account.notes.append(f"Columns that the table does not have: {listed(absent)}.")
     given = np.full(len(table), UNTREATED if layout.treatment else 0, np.int8)
     if layout.treatment is not None and layout.treatment in table:
         missing, noun = layout.missing_codes(layout.treatment), "a treatment that the model knows"
         given[:] = read_known(table, layout.treatment, treatments, missing, noun, "")
-    covariates = read_covariates(table, None, ledger.patients, layout, schema, ledger.account)
-    visits = read_visits(ledger, layout, states, given)
+    covariates = read_covariates(table, second, ledger.patients, layout, schema, ledger.account)
+    visits = read_visits(ledger, layout, states, given, is_new=True)
     records = assemble(ledger, visits, layout, states, is_new=True, visit_times=visit_times)
     cohort = _cohort(ledger, records, covariates, states, treatments)
     untreated = cohort.treatment[cohort.offsets[:-1]] == UNTREATED
@@ -103,17 +110,15 @@ def _read_tables(
     sheet: str | None = None,
     encoding: str | None = None,
 ) -> tuple[Table, Table | None]:
-    options: dict[str, Any] = {
-        "optional": layout.covariates,
-        "encoding": encoding,
-        "decimal": layout.decimal,
-    }
-    table = read_table(source, layout.visit_columns, sheet=sheet, **options)
-    if second is None:
-        return table, None
-    if layout.patient is None:
-        raise InputError("A second table of covariates needs `patient`, to match the two tables.")
-    return table, read_table(second, [layout.patient], **options)
+    table = read_table(
+        source,
+        layout.visit_columns,
+        optional=layout.covariates,
+        sheet=sheet,
+        encoding=encoding,
+        decimal=layout.decimal,
+    )
+    return table, read_second_table(second, layout, encoding)
 
 
 def _build(
@@ -136,7 +141,7 @@ def _build(
         given[:], treatments = found.codes, list(found.names)
     covariates = read_covariates(table, second, ledger.patients, layout, None, account)
     copies = _copies(ledger, layout)
-    visits = read_visits(ledger, layout, states, given)
+    visits = read_visits(ledger, layout, states, given, is_new=False)
     visits = ledger.keep(visits, (copies > 0)[visits.patient], "a count of zero")
     records = assemble(ledger, visits, layout, states, is_new=False)
     cohort = _without_unused_treatments(_cohort(ledger, records, covariates, states, treatments))
@@ -156,6 +161,7 @@ def _build(
 
 def _open_ledger(table: Table, layout: Layout, states: States) -> Ledger:
     account = Account(table.name, len(table), bins=describe_bins(states))
+    _refuse_totals(table, layout)
     account.note("Empty rows and repeated headers, passed over", table.skipped)
     if layout.patient is not None and layout.patient in table:
         patients = table.labels(layout.patient)
@@ -168,6 +174,16 @@ def _open_ledger(table: Table, layout: Layout, states: States) -> Ledger:
     return Ledger(table, patients, account)
 
 
+def _refuse_totals(table: Table, layout: Layout) -> None:
+    """A spreadsheet's last row may sum the others, and would pass for one more patient."""
+    for column, found in table.columns.items():
+        is_name = column in (layout.patient, layout.treatment)
+        if is_name and table.cell(column, -1).lower().rstrip(":") in _TOTALS:
+            rows = found.codes == found.codes[-1]
+            if rows.sum() == 1:
+                table.refuse(column, rows, "so it seems to sum up the others", "Remove the row.")
+
+
 def _cohort(
     ledger: Ledger,
     records: Records,
@@ -175,8 +191,11 @@ def _cohort(
     states: States,
     treatments: Sequence[str],
 ) -> Cohort:
+    patients = ledger.patients.names[records.patients]
+    longest = np.max(patients.str.len())
+    limits.IDENTIFIER.check(longest, f"A patient in {ledger.table.name} has", "Is `patient` right?")
     return Cohort(
-        patients=ledger.patients.names[records.patients].to_numpy(object).astype(str),
+        patients=patients.to_numpy(object).astype(str),
         offsets=records.offsets,
         outcome=records.outcome,
         treatment=records.treatment,
@@ -234,7 +253,7 @@ def _check_new_columns(table: Table, layout: Layout, wanted: Sequence[str]) -> N
     """A column may be absent because it is not yet known, but not because it is misspelt."""
     if not table.columns:
         table.require(wanted)
-    strangers = [name.casefold() for name in table.header if name not in wanted]
+    strangers = [name.casefold() for name in table.other_columns]
     for name in wanted:
         if name not in table and difflib.get_close_matches(name.casefold(), strangers, cutoff=0.8):
             table.require([name])
@@ -246,46 +265,3 @@ def _check_new_columns(table: Table, layout: Layout, wanted: Sequence[str]) -> N
         patients = table.labels(str(layout.patient))
         if len(patients.names) < np.count_nonzero(patients.codes >= 0):
             table.require([str(layout.time)])
-
-
-def _check_has_moves(cohort: Cohort, account: Account) -> None:
-    seen = np.add.reduceat(cohort.outcome >= 0, cohort.offsets[:-1], dtype=np.int32)
-    if seen.max() < 2:
-        raise InputError(
-            f"No patient in {account.source} has two outcomes, so there is no change to learn "
-            "from. Check `patient`, `time` and `step`."
-        )
-    counts = cohort.transition_counts().sum(axis=(0, 2))
-    account.note("Moves between neighbouring steps that were both observed", counts.sum())
-    visited = np.bincount(cohort.outcome[cohort.outcome >= 0], minlength=len(cohort.states))
-    for state in np.flatnonzero(visited == 0):
-        account.notes.append(
-            f"Nobody is seen in {quoted(cohort.states[state])}: moves from it rest on the prior."
-        )
-
-
-def _check_moves_are_possible(cohort: Cohort, study: Study, account: Account) -> None:
-    """An observed move that the prior rules out would leave the data with no probability."""
-    prior, names = study.model.prior, cohort.states
-    if study.model.hidden or not (prior.impossible or prior.absorbing):
-        return
-    one_step = np.ones((len(names), len(names)), bool)
-    for state in map(names.index, prior.absorbing):
-        one_step[state] = np.arange(len(names)) == state
-    for start, end in prior.impossible:
-        one_step[names.index(start), names.index(end)] = False
-    seen = np.flatnonzero(cohort.outcome >= 0)
-    owner = np.searchsorted(cohort.offsets, seen, side="right") - 1
-    paired = owner[1:] == owner[:-1]
-    before, after, owner = seen[:-1][paired], seen[1:][paired], owner[1:][paired]
-    for gap in np.unique(after - before):
-        pairs = np.flatnonzero(after - before == gap)
-        starts, ends = cohort.outcome[before[pairs]], cohort.outcome[after[pairs]]
-        ruled_out = ~np.linalg.matrix_power(one_step, gap)[starts, ends]
-        if ruled_out.any():
-            first = ruled_out.argmax()
-            raise InputError(
-                f"{account.source}: patient {quoted(cohort.patients[owner[pairs[first]]])} moves "
-                f"from {quoted(names[starts[first]])} to {quoted(names[ends[first]])}, which "
-                "[model.prior] rules out. Correct the record, or `impossible` and `absorbing`."
-            )

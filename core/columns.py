@@ -42,7 +42,9 @@ def read_outcomes(
 
 
 def band_of(scores: Floats, cuts: Sequence[float]) -> Ints:
-    bands = np.searchsorted(cuts, scores, side="right").astype(np.int8)
+    # A score of 7.1 kept in single precision, as Stata keeps it, must still reach a cut at 7.1.
+    edges = np.asarray(cuts) - np.where(np.mod(cuts, 1), 1e-7 * np.abs(cuts), 0)
+    bands = np.searchsorted(edges, scores, side="right").astype(np.int8)
     bands[np.isnan(scores)] = MISSED
     return bands
 

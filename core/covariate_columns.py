@@ -15,12 +15,28 @@ from treatwise.core.covariates import Covariates, CovariateSchema
 from treatwise.core.errors import InputError
 from treatwise.core.labels import listed, quoted
 from treatwise.core.layout import Layout
-from treatwise.core.tables import Labelled, Table
+from treatwise.core.tables import Labelled, Source, Table, read_table
 
 _NOT_BASELINE = (
     "A covariate must be fixed before treatment. Use its baseline value, or take it out of "
     "`covariates`."
 )
+
+
+def read_second_table(
+    source: Source | None, layout: Layout, encoding: str | None = None
+) -> Table | None:
+    if source is None:
+        return None
+    if layout.patient is None:
+        raise InputError("A second table of covariates needs `patient`, to match the two tables.")
+    return read_table(
+        source,
+        [layout.patient],
+        optional=layout.covariates,
+        encoding=encoding,
+        decimal=layout.decimal,
+    )
 
 
 def read_covariates(
@@ -39,6 +55,7 @@ def read_covariates(
     if second is not None:
         sources.insert(0, (second, _matched(second, patients, layout, account)))
     values, levels = {}, {}
+    cells: np.ndarray
     for name in layout.covariates:
         source, owners = next((pair for pair in sources if name in pair[0]), sources[0])
         if name not in source and schema is not None:

@@ -3,7 +3,7 @@
 import codecs
 import csv
 import io
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -18,13 +18,15 @@ from treatwise.core.headers import HEADER_ROWS, Sheet, find_header, place_column
 from treatwise.core.labels import quoted
 
 _SEPARATORS = ",;\t|"
+_LINE_ENDS = (b"\n", b"\r")
+_HEADER_BYTES = 2**20
 _BLOCK_BYTES = 2**24
 
 
 def read_delimited(path: Path, wanted: Sequence[str] | None, encoding: str | None) -> Sheet:
     """Read the `wanted` columns that the file has, or else all of them."""
     content = _as_utf8(path.read_bytes(), encoding, path.name)
-    opening = content[:_BLOCK_BYTES].decode(errors="ignore")
+    opening = content[:_HEADER_BYTES].decode(errors="ignore")
     try:
         heads = {mark: list(islice(_rows(opening, mark), HEADER_ROWS)) for mark in _SEPARATORS}
         found = {mark: find_header(rows, wanted) for mark, rows in heads.items()}
@@ -50,7 +52,7 @@ def _as_utf8(content: bytes, encoding: str | None, name: str) -> bytes:
     return text.encode().removeprefix(codecs.BOM_UTF8)
 
 
-def _rows(text: str, separator: str) -> "csv.Reader":
+def _rows(text: str, separator: str) -> Iterator[list[str]]:
     return csv.reader(io.StringIO(text, newline=""), delimiter=separator)
 
 
@@ -87,7 +89,8 @@ def _read_cells(
         ),
     )
     n_rows = len(table) + len(ragged)
-    if n_rows < content.count(b"\n") + (not content.endswith(b"\n")):
+    is_unfinished = not content.endswith(_LINE_ENDS)
+    if n_rows < max(map(content.count, _LINE_ENDS)) + is_unfinished:
         _check_quotes(content, separator, name)
     for row, cells in ragged.items():
         if row > header_row and any(cell.strip() for cell in cells[len(header) :]):
@@ -97,6 +100,12 @@ def _read_cells(
                 f"{quoted(separator)}."
             )
     body = {row: cells for row, cells in ragged.items() if row > header_row}
+    short = [row for row, cells in body.items() if 1 < len(cells) < len(header) and any(cells[1:])]
+    if is_unfinished and short == [n_rows - 1]:
+        raise InputError(
+            f"{name}, row {n_rows}: the file stops part of the way through this row, so it may "
+            "have been cut short. Copy it again, or complete the row."
+        )
     table = table.slice(header_row + 1 - (len(ragged) - len(body)))
     if body:
         table = _with_rows(table, {row - header_row - 1: cells for row, cells in body.items()})

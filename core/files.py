@@ -26,12 +26,13 @@ def reading(path: Path) -> Iterator[None]:
 
 def encoding_of(content: bytes, name: str) -> str:
     """The encoding of a file's content, among those that spreadsheets and editors save."""
-    match = charset_normalizer.from_bytes(
-        content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0
-    ).best()
-    if match is None:
+    matches = charset_normalizer.from_bytes(
+        content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=9, preemptive_behaviour=False
+    )
+    if not matches:
         raise InputError(f"{name} is not text in a common encoding. Save it again as UTF-8.")
-    return match.encoding
+    # Valid UTF-8 is no accident, even where a few rare characters score better as cp1252.
+    return max(matches, key=lambda match: match.encoding == "utf_8").encoding
 
 
 def read_text(path: Path) -> str:

@@ -15,6 +15,7 @@ from treatwise.core.visits import Visits
 # A trial has a plan even if most patients leave it. A clinic's records merely stop.
 _FINISHING_A_TRIAL = 0.2
 _FINISHING_OTHERWISE = 0.5
+_FEWEST_FINISHING = 3
 _GOING_BEYOND = 0.25
 
 
@@ -35,6 +36,8 @@ def apparent_plan(visits: Visits, step: Ints, randomised: bool) -> Plan | None:
     """The plan that the records share, if they share one. Patients are numbered without gaps."""
     n_visits = np.bincount(visits.patient)
     enough = len(n_visits) * (_FINISHING_A_TRIAL if randomised else _FINISHING_OTHERWISE)
+    if len(n_visits) < (enough := max(enough, _FEWEST_FINISHING)):
+        return None
     steps = _common_steps(visits, step, enough)
     if steps is None:
         steps = _typical_steps(visits, step, n_visits, enough)
@@ -44,6 +47,11 @@ def apparent_plan(visits: Visits, step: Ints, randomised: bool) -> Plan | None:
     absent[visits.patient, nearest_of(step, steps)] = False
     # Whoever made as many visits as were planned missed none, however early or late they came.
     absent[n_visits >= len(steps)] = False
+    # An arm in which nobody finishes was planned to be shorter.
+    arm = visits.treatment[visits.is_first]
+    shorter = np.bincount(arm, ~absent[:, -1]) == 0
+    if (np.bincount(arm)[shorter] >= max(enough / 2, _FEWEST_FINISHING)).any():
+        return None
     return Plan(steps, absent)
 
 

@@ -15,7 +15,7 @@ from treatwise.core.tables import Labelled, Table
 _PATIENT = r"(u?subj(ect)?|patient|pat|pt?|participant|person|record)?[ _.]?(id|no|number)?|who|mrn"
 _TIME = r"visit|occasion|wave|week|month|year|day|time|date|step"
 _TREATMENT = r"treatment|treat|trt|arm|therapy|intervention|tx|drug|group"
-_OUTCOME = r"outcome|state|status|score|phq|bdi|hamd|cesd|madrs|total|severity|response"
+_OUTCOME = r"outcome|state|status|total|score|phq|bdi|hamd|cesd|madrs|severity|response|result"
 _COUNT = r"freq|frequency|count|n"
 _BASELINE = r"baseline|base|basval|pre|bl"
 _MOST_NAMED_STATES = 7
@@ -66,7 +66,11 @@ def guess_columns(
     if is_long:
         time = time or claim(_TIME, (name for name in fewest_first if name in changing))
         changing = [n for n in changing if time is None or _varies(labels[n], labels[time])]
-        chosen = outcome or claim(_OUTCOME, changing) or claim("", changing)
+        chosen = (
+            outcome
+            or claim(_OUTCOME, changing)
+            or claim("", (n for n in fewest_first if n in changing))
+        )
     else:
         chosen = _wide_outcome(table, free)
         free = [name for name in free if name not in (chosen or ())]
@@ -94,9 +98,10 @@ def guess_columns(
 
 def _named_like(pattern: str, names: list[str], whole: bool) -> str | None:
     """The first name that is one of the pattern's words, or else holds the earliest of them."""
-    found = [name for name in names if re.fullmatch(f"({pattern})s?", name, re.IGNORECASE)]
+    words = [pattern] if whole else pattern.split("|")
+    found = [name for word in words for name in names if re.fullmatch(f"({word})s?", name.lower())]
     if not whole:
-        found += [name for word in pattern.split("|") for name in names if word in name.lower()]
+        found += [name for word in words for name in names if word in name.lower()]
     return next(iter(found), None)
 
 
@@ -118,6 +123,11 @@ def _wide_outcome(table: Table, names: list[str]) -> dict[str, float] | None:
             # Columns of words, such as one for each calendar month, need share no stem.
             family = stem if _scores(table, [name]) is not None else "words"
             families[family][name] = float(match[2]) if match[2].isdigit() else 0.0
+    if worded := families.get("words"):
+        states = table.labels(list(worded)[-1]).names
+        families["words"] = {
+            n: t for n, t in worded.items() if table.labels(n).names.isin(states).any()
+        }
     times = max(families.values(), key=len, default={})
     if len(set(times.values())) < len(times):
         times = {name: float(place) for place, name in enumerate(times)}

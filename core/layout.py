@@ -136,7 +136,6 @@ class Data(Layout):
     @model_validator(mode="after")
     def _tables_can_be_joined(self) -> Self:
         if self.covariate_file is not None:
-            require(self.patient, "`covariate_file` needs `patient`, to match the two tables.")
             require(self.covariates, "`covariate_file` needs `covariates`, the columns to read.")
         return self
 

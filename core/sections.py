@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Annotated, Any, Self, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
 
 from treatwise.core.errors import InputError
@@ -23,13 +23,21 @@ def _not_boolean(value: Any) -> Any:
     return value
 
 
+def _within_reason(number: float) -> float:
+    if number and not 1e-15 < abs(number) < 1e15:
+        raise ValueError("is too large or too small to work with")
+    return number
+
+
 def _several(value: Any) -> Any:
     return [value] if isinstance(value, str | int | float) else value
 
 
 type Label = Annotated[str, BeforeValidator(_label)]
 type Labels = Annotated[tuple[Label, ...], BeforeValidator(_several)]
-type Number = Annotated[float, BeforeValidator(_not_boolean), Field(allow_inf_nan=False)]
+type Number = Annotated[
+    float, BeforeValidator(_not_boolean), Field(allow_inf_nan=False), AfterValidator(_within_reason)
+]
 type Numbers = Annotated[tuple[Number, ...], BeforeValidator(_several)]
 type Positive = Annotated[Number, Field(gt=0)]
 type NotNegative = Annotated[Number, Field(ge=0)]
@@ -91,10 +99,16 @@ def _worded(root: type[Section], fault: ErrorDetails) -> str:
     key = str(rest[0])
     if fault["type"] == "extra_forbidden":
         homes = [name for name, keys in _keys_by_section(root) if key in keys]
-        advice = did_you_mean(key, list(section.model_fields))
+        advice = did_you_mean(
+            key, [k for k, field in section.model_fields.items() if not field.exclude]
+        )
         if homes:
             advice = f"It belongs under [{homes[0]}]."
         return f"{heading}{quoted(key)} is not a known key. {advice}"
+    if isinstance(fault["input"], dict) and len(rest) > 1:
+        return (
+            f'{heading}`{key}` has a table inside it. Quote a name that has a point: "bdi.pre" = 0.'
+        )
     message = _PLAINER.get(fault["type"], message[0].lower() + message[1:])
     return f"{heading}`{key}` has {quoted(fault['input'])}, which {message}."
 

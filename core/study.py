@@ -201,6 +201,7 @@ class Study(Section):
         for key, label in self.named_treatments():
             known = [*recorded, *self.derived] if key.startswith("[decision]") else recorded
             require_known([label], known, key, "a treatment in the data")
+        self.rewards().inputs(self.states.names, [*recorded, *self.derived])
         for state in self.states.names:
             if all(state in self.decision.forbidden.get(t, ()) for t in [*recorded, *self.derived]):
                 raise InputError(f'[decision] `forbidden` leaves no treatment in "{state}".')
@@ -273,7 +274,7 @@ def read_study(path: str | Path, *, folder: str | Path | None = None) -> Study:
             "a point, and paths take forward slashes."
         ) from None
     return Study.checked(
-        {"folder": path.parent if folder is None else folder} | settings, path.name
+        settings | {"folder": path.parent if folder is None else folder}, path.name
     )
 
 

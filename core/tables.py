@@ -18,6 +18,7 @@ from treatwise.core import spellings
 from treatwise.core.arrays import Bools, Floats, Ints
 from treatwise.core.errors import InputError
 from treatwise.core.formats import read_sheet, sheet_of
+from treatwise.core.headers import place_columns
 from treatwise.core.labels import (
     as_label,
     as_labels,
@@ -30,6 +31,7 @@ from treatwise.core.labels import (
 
 type Source = str | Path | pd.DataFrame
 
+_LARGEST_NUMBER = 1e100  # its square is still finite
 _EMPTY_MARKS = ("", "na", "n/a", "#n/a", "nan", "<na>", "null", "#null!", ".")
 
 
@@ -63,6 +65,12 @@ class Column:
     def is_numeric(self) -> bool:
         return self.values.dtype.kind in "iuf"
 
+    def are_stored_as(self, kind: type) -> Bools:
+        """Which values, in a column that mixes types, have this one."""
+        if self.values.dtype != object:
+            return np.zeros(len(self.values), bool)
+        return np.array([isinstance(value, kind) for value in self.values], bool)
+
     def words(self) -> pd.Index:
         """The values as text, with a Stata or SPSS file's labels in place of its codes."""
         if not self.value_labels:
@@ -75,8 +83,9 @@ class Column:
         if self.is_numeric and not self.value_labels:
             return np.asarray(self.values.isin(pd.to_numeric(pd.Index(keys), errors="coerce")))
         spelled = [*keys, *(label.lower() for label in labels)]
+        held = self.text.str.lower().isin(spelled)
         return np.asarray(
-            self.text.str.lower().isin(spelled) | self.words().str.lower().isin(spelled)
+            held | self.words().str.lower().isin(spelled) if self.value_labels else held
         )
 
     def spread(self, of_values: np.ndarray, empty: object) -> np.ndarray:
@@ -106,11 +115,16 @@ class Table:
     def __contains__(self, column: object) -> bool:
         return column in self.columns
 
+    @property
+    def other_columns(self) -> list[str]:
+        """The names in the header that were not asked for."""
+        taken = place_columns(self.header, list(self.columns), self.name).values()
+        return [name for place, name in enumerate(self.header) if name and place not in taken]
+
     def require(self, columns: Sequence[str]) -> None:
         for column in columns:
             if column not in self:
-                others = [name for name in self.header if name and name not in self]
-                advice = did_you_mean(column, others or self.header)
+                advice = did_you_mean(column, [name for name in self.header if name])
                 raise InputError(f"{self.name} has no column {quoted(column)}. {advice}")
 
     def labels(
@@ -143,14 +157,19 @@ class Table:
         if found.is_numeric:
             numbers = found.values.to_numpy(float, copy=True)
         else:
+            # A workbook's number cells are numbers already, whatever the marks in its text.
+            stored = found.are_stored_as(float)
             try:
                 numbers = spellings.parse_numbers(
-                    found.text.where(~empty, ""), self.decimal, self.commas_may_be_decimal
+                    found.text.where(~(empty | stored), ""),
+                    self.decimal,
+                    self.commas_may_be_decimal,
                 )
             except spellings.AmbiguousCellError as error:
                 raise self._ambiguous(column, error) from None
+            numbers[stored] = found.values[stored].astype(float)
         empty = empty | np.isin(numbers, pd.to_numeric(pd.Index(missing), errors="coerce").dropna())
-        unread = ~empty & ~np.isfinite(numbers)
+        unread = ~empty & ~(np.abs(numbers) < _LARGEST_NUMBER)
         return np.where(empty | unread, np.nan, numbers), unread
 
     def times(self, column: str, date_format: str | None = None) -> Times:
@@ -204,7 +223,7 @@ class Table:
     def _days(self, column: str, present: Bools, date_format: str | None) -> Floats:
         found = self.columns[column]
         # A workbook's date cells are dates already, whatever `date_format` says of its text.
-        stored = np.array([isinstance(value, datetime.date) for value in found.values], bool)
+        stored = found.are_stored_as(datetime.date)
         days = np.full(len(present), np.nan)
         days[stored] = spellings.parse_dates(found.text[stored], None)
         written = np.flatnonzero(present & ~stored)

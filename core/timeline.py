@@ -87,9 +87,11 @@ def _on_schedule(
     step = np.where(kept, planned[nearest], between).astype(np.int32)
     if is_new:
         # Advice must rest on a patient's latest outcome, and may come after the schedule's end.
-        extra = ~kept & (_is_latest_outcome(visits) | (visits.time > schedule[-1]))
+        extra = ~kept & (visits.is_latest_outcome | (visits.time > schedule[-1]))
         _check_spans(ledger, visits, position, layout)
         ledger.account.note("Visits off the schedule, kept as the latest news", extra.sum())
+        if not by_visit:
+            step[extra] = _nearest(np.maximum(position[extra], 0))
         kept = kept | extra
     elif not (kept & (visits.time != schedule[0])).any():
         raise InputError(
@@ -127,13 +129,6 @@ def _among(times: Floats, marks: Floats) -> Floats:
     return np.interp(times, marks, np.arange(len(marks))) + beyond
 
 
-def _is_latest_outcome(visits: Visits) -> Bools:
-    latest = np.zeros(len(visits), bool)
-    seen = np.flatnonzero(visits.outcome >= 0)
-    latest[seen[np.diff(visits.patient[seen], append=-1) != 0]] = True
-    return latest
-
-
 def _shared_times(ledger: Ledger, visits: Visits) -> Floats:
     """The times at which patients are seen, provided that each is common to many of them."""
     times, attending = np.unique(visits.time, return_counts=True)
@@ -167,7 +162,7 @@ def _check_spans(ledger: Ledger, visits: Visits, position: Floats, layout: Layou
     bound = f"the limit is {limits.RECORD_STEPS.most:,}"
     if most < limits.RECORD_STEPS.most - 1:
         bound = f"nearly all others span at most {usual:,.0f}"
-    time = quoted(ledger.table.cell(layout.time, row)) if layout.time in ledger.table else "a time"
+    time = quoted(ledger.table.cell(str(layout.time), row))
     raise ledger.table.fault(
         np.array([row]),
         f"patient {patient} has {time} in column {quoted(layout.time)}, which makes their record "

@@ -47,6 +47,18 @@ class Visits:
     def is_last(self) -> Bools:
         return np.roll(self.is_first, -1)
 
+    @property
+    def outcomes_left(self) -> Ints:
+        """How many outcomes each visit's patient has at that visit or later."""
+        seen = self.outcome >= 0
+        so_far = np.cumsum(seen, dtype=np.int32)
+        ends = np.flatnonzero(self.is_last)
+        return np.repeat(so_far[ends], np.diff(ends, prepend=-1)) - so_far + seen
+
+    @property
+    def is_latest_outcome(self) -> Bools:
+        return (self.outcome >= 0) & (self.outcomes_left == 1)
+
 
 @dataclass(eq=False)
 class Ledger:
@@ -90,7 +102,9 @@ def opens_run(*keys: np.ndarray) -> Bools:
     return opens
 
 
-def read_visits(ledger: Ledger, layout: Layout, states: States, treatment: Ints) -> Visits:
+def read_visits(
+    ledger: Ledger, layout: Layout, states: States, treatment: Ints, is_new: bool
+) -> Visits:
     """List the visits. A baseline column gives the first, and dates become days since the first."""
     table, patients = ledger.table, ledger.patients
     rows = np.arange(len(table), dtype=np.int32)
@@ -107,6 +121,11 @@ def read_visits(ledger: Ledger, layout: Layout, states: States, treatment: Ints)
         parts = [from_column(column, time) for column, time in in_order]
     elif layout.time in table:
         times, are_dates = table.times(str(layout.time), layout.date_format)
+        if are_dates and layout.step >= 1 and (layout.schedule or layout.spacing == "visits"):
+            times = np.floor(times)  # the hour of a visit does not put it off the schedule
+        if is_new:
+            is_only_row = np.bincount(patients.codes + 1)[patients.codes + 1] == 1
+            times[is_only_row & np.isnan(times)] = _opening_time(layout)
         parts = [replace(from_column(layout.outcome, times), reward=_rewards(table, layout))]
     else:
         parts = [from_column(layout.outcome, _opening_time(layout))]

@@ -1,0 +1,52 @@
+"""Whether a study's model can learn from its cohort."""
+
+import numpy as np
+
+from treatwise.core.account import Account
+from treatwise.core.cohort import Cohort
+from treatwise.core.errors import InputError
+from treatwise.core.labels import quoted
+from treatwise.core.study import Study
+
+
+def check_has_moves(cohort: Cohort, account: Account) -> None:
+    seen = np.add.reduceat(cohort.outcome >= 0, cohort.offsets[:-1], dtype=np.int32)
+    if seen.max() < 2:
+        raise InputError(
+            f"No patient in {account.source} has two outcomes, so there is no change to learn "
+            "from. Check `patient`, `time` and `step`."
+        )
+    counts = cohort.transition_counts().sum(axis=(0, 2))
+    account.note("Moves between neighbouring steps that were both observed", counts.sum())
+    visited = np.bincount(cohort.outcome[cohort.outcome >= 0], minlength=len(cohort.states))
+    for state in np.flatnonzero(visited == 0):
+        account.notes.append(
+            f"Nobody is seen in {quoted(cohort.states[state])}: moves from it rest on the prior."
+        )
+
+
+def check_moves_are_possible(cohort: Cohort, study: Study, account: Account) -> None:
+    """An observed move that the prior rules out would leave the data with no probability."""
+    prior, names = study.model.prior, cohort.states
+    if study.model.hidden or not (prior.impossible or prior.absorbing):
+        return
+    one_step = np.ones((len(names), len(names)), bool)
+    for state in map(names.index, prior.absorbing):
+        one_step[state] = np.arange(len(names)) == state
+    for start, end in prior.impossible:
+        one_step[names.index(start), names.index(end)] = False
+    seen = np.flatnonzero(cohort.outcome >= 0)
+    owner = np.searchsorted(cohort.offsets, seen, side="right") - 1
+    paired = owner[1:] == owner[:-1]
+    before, after, owner = seen[:-1][paired], seen[1:][paired], owner[1:][paired]
+    for gap in np.unique(after - before):
+        pairs = np.flatnonzero(after - before == gap)
+        starts, ends = cohort.outcome[before[pairs]], cohort.outcome[after[pairs]]
+        ruled_out = ~np.linalg.matrix_power(one_step, gap)[starts, ends]
+        if ruled_out.any():
+            first = ruled_out.argmax()
+            raise InputError(
+                f"{account.source}: patient {quoted(cohort.patients[owner[pairs[first]]])} moves "
+                f"from {quoted(names[starts[first]])} to {quoted(names[ends[first]])}, which "
+                "[model.prior] rules out. Correct the record, or `impossible` and `absorbing`."
+            )
