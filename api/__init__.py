@@ -10,13 +10,22 @@ __version__ = "0.1.0"
 
 _MODULE_OF = {
     "Analysis": "studies.analysis",
+    "BaumWelch": "inference.baum_welch",
     "Cohort": "core.cohort",
+    "CollaborativeEM": "inference.collaborative",
+    "Constraint": "robust.intervals",
     "CurveSubtypes": "inference.subtypes",
+    "DirichletPomdp": "robust.uncertain",
     "Draws": "core.draws",
     "GaussianSmoother": "inference.smoothing",
     "InputError": "core.errors",
+    "IntervalPomdp": "robust.intervals",
+    "LatentClassEM": "inference.latent_class",
+    "Limits": "robust.limits",
+    "Policy": "robust.policy",
     "Pomdp": "robust.pomdp",
     "Rewards": "core.rewards",
+    "SampledPomdp": "robust.uncertain",
     "Settings": "studies.decision",
     "SimulationStudy": "studies.runner",
     "SparseAutoencoder": "inference.autoencoder",
@@ -25,20 +34,43 @@ _MODULE_OF = {
     "analyze": "results",
     "at_random": "robust.rules",
     "belief_threshold": "robust.rules",
+    "best_sequence": "robust.planning",
+    "by_band": "robust.graphs",
     "decide": "studies.decision",
     "dirichlet_quantiles": "robust.quantiles",
+    "evaluate": "robust.evaluation",
+    "fine_tune": "inference.fine_tuning",
+    "fixed": "robust.graphs",
+    "flows": "robust.occupancy",
     "forecast": "robust.forecasting",
     "from_function": "robust.rules",
+    "from_start": "robust.merging",
+    "frontier": "robust.frontier",
+    "improve": "robust.improvement",
     "load": "studies.saving",
     "load_subtypes": "studies.subtypes_model",
+    "merged": "robust.merging",
+    "most_likely_path": "inference.states",
     "observed_practice": "robust.rules",
     "parse_pomdp": "robust.pomdp_reader",
+    "plan": "robust.planning",
+    "plot_belief_triangle": "reports.policy_figures",
+    "plot_frontier": "reports.policy_figures",
+    "plot_graph": "reports.policy_figures",
+    "plot_policy": "reports.policy_figures",
     "random_world": "core.simulation",
     "read_pomdp": "robust.pomdp_reader",
+    "sequence": "robust.graphs",
+    "simplest_rule": "robust.simplify",
     "simulate": "core.simulation",
     "simulate_trajectories": "inference.trajectory_simulation",
     "solve": "robust.solving",
+    "solve_chance_constrained": "robust.robust_solving",
+    "solve_intervals": "robust.robust_solving",
+    "state_probabilities": "inference.states",
     "subtypes": "subtyping",
+    "switch_at": "robust.graphs",
+    "threshold": "robust.graphs",
     "write_policy": "robust.pomdp_writer",
     "write_pomdp": "robust.pomdp_writer",
 }
@@ -53,26 +85,58 @@ if TYPE_CHECKING:
     from treatwise.core.simulation import random_world as random_world
     from treatwise.core.simulation import simulate as simulate
     from treatwise.inference.autoencoder import SparseAutoencoder as SparseAutoencoder
+    from treatwise.inference.baum_welch import BaumWelch as BaumWelch
+    from treatwise.inference.collaborative import CollaborativeEM as CollaborativeEM
+    from treatwise.inference.fine_tuning import fine_tune as fine_tune
+    from treatwise.inference.latent_class import LatentClassEM as LatentClassEM
     from treatwise.inference.smoothing import GaussianSmoother as GaussianSmoother
+    from treatwise.inference.states import most_likely_path as most_likely_path
+    from treatwise.inference.states import state_probabilities as state_probabilities
     from treatwise.inference.subtypes import CurveSubtypes as CurveSubtypes
     from treatwise.inference.trajectories import Trajectories as Trajectories
     from treatwise.inference.trajectory_simulation import (
         simulate_trajectories as simulate_trajectories,
     )
+    from treatwise.reports.policy_figures import plot_belief_triangle as plot_belief_triangle
+    from treatwise.reports.policy_figures import plot_frontier as plot_frontier
+    from treatwise.reports.policy_figures import plot_graph as plot_graph
+    from treatwise.reports.policy_figures import plot_policy as plot_policy
     from treatwise.results import analyze as analyze
     from treatwise.robust.advice import advise as advise
+    from treatwise.robust.evaluation import evaluate as evaluate
     from treatwise.robust.forecasting import forecast as forecast
+    from treatwise.robust.frontier import frontier as frontier
+    from treatwise.robust.graphs import by_band as by_band
+    from treatwise.robust.graphs import fixed as fixed
+    from treatwise.robust.graphs import sequence as sequence
+    from treatwise.robust.graphs import switch_at as switch_at
+    from treatwise.robust.graphs import threshold as threshold
+    from treatwise.robust.improvement import improve as improve
+    from treatwise.robust.intervals import Constraint as Constraint
+    from treatwise.robust.intervals import IntervalPomdp as IntervalPomdp
+    from treatwise.robust.limits import Limits as Limits
+    from treatwise.robust.merging import from_start as from_start
+    from treatwise.robust.merging import merged as merged
+    from treatwise.robust.occupancy import flows as flows
+    from treatwise.robust.planning import best_sequence as best_sequence
+    from treatwise.robust.planning import plan as plan
+    from treatwise.robust.policy import Policy as Policy
     from treatwise.robust.pomdp import Pomdp as Pomdp
     from treatwise.robust.pomdp_reader import parse_pomdp as parse_pomdp
     from treatwise.robust.pomdp_reader import read_pomdp as read_pomdp
     from treatwise.robust.pomdp_writer import write_policy as write_policy
     from treatwise.robust.pomdp_writer import write_pomdp as write_pomdp
     from treatwise.robust.quantiles import dirichlet_quantiles as dirichlet_quantiles
+    from treatwise.robust.robust_solving import solve_chance_constrained as solve_chance_constrained
+    from treatwise.robust.robust_solving import solve_intervals as solve_intervals
     from treatwise.robust.rules import at_random as at_random
     from treatwise.robust.rules import belief_threshold as belief_threshold
     from treatwise.robust.rules import from_function as from_function
     from treatwise.robust.rules import observed_practice as observed_practice
+    from treatwise.robust.simplify import simplest_rule as simplest_rule
     from treatwise.robust.solving import solve as solve
+    from treatwise.robust.uncertain import DirichletPomdp as DirichletPomdp
+    from treatwise.robust.uncertain import SampledPomdp as SampledPomdp
     from treatwise.studies.analysis import Analysis as Analysis
     from treatwise.studies.decision import Settings as Settings
     from treatwise.studies.decision import decide as decide

@@ -115,7 +115,7 @@ def plot_graph(policy: Policy) -> style.Plot:
     return style.Plot(
         figure,
         "The policy as a graph",
-        f"{counted(len(policy), 'node')}. Give a node's treatment, then follow the line for what is seen.",
+        f"{counted(len(policy), 'node')}. Give a node's treatment, then follow what is seen.",
         legend=legend,
     )
 

@@ -8,9 +8,8 @@ import numpy as np
 
 from treatwise.core.arrays import Floats, Ints, offsets_of
 from treatwise.core.errors import InputError
+from treatwise.core.limits import HORIZON
 from treatwise.robust.policy import END, Policy
-
-MAX_HORIZON = 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +29,13 @@ class Layer:
     def last(cls, terminal: Floats) -> Self:
         """The one node that stands for the end, worth `terminal`."""
         return cls(np.array([END]), np.zeros((1, 0), int), terminal[None])
+
+    @classmethod
+    def joined(cls, layers: Sequence["Layer"]) -> Self:
+        """The nodes of all of `layers`, which share the layer that follows."""
+        return cls(
+            *map(np.concatenate, zip(*(vars(each).values() for each in layers), strict=True))
+        )
 
     def __len__(self) -> int:
         return len(self.treatment)
@@ -77,7 +83,7 @@ def linked(
 
 
 def require_horizon(horizon: int) -> None:
-    if not isinstance(horizon, int | np.integer) or not 1 <= horizon <= MAX_HORIZON:
+    if not isinstance(horizon, int | np.integer) or not 1 <= horizon <= HORIZON.most:
         raise InputError(
-            f"`horizon` is {horizon!r}; give a whole number of steps from 1 to {MAX_HORIZON:,}."
+            f"`horizon` is {horizon!r}; give a whole number of steps from 1 to {HORIZON.most:,}."
         )

@@ -41,7 +41,7 @@ class ClauseSearch:
     word_price: float
 
     def grown(self, rule: ClauseList, most: int) -> list[Priced]:
-        """`rule`, then up to `most` better ones, each the last with a clause added and all tuned."""
+        """`rule`, then up to `most` better ones: each adds a clause, and tunes them all."""
         found = [self._best([rule], None)]
         for _ in range(most):
             rule, _, alpha = last = found[-1]

@@ -90,6 +90,13 @@ def choosing_draws(draws: Draws) -> Draws:
     return draws[(positions - positions % run) * len(draws) // count + positions % run]
 
 
+def planning_states(draws: Draws) -> tuple[str, ...]:
+    """A name for each (class, state)."""
+    return tuple(
+        f"class {kind}, {state}" for kind in draws.coords["class"] for state in draws.states
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class Problem:
     """A decision, and the draws on which it may be made."""
@@ -190,12 +197,9 @@ class Problem:
 
     def policy_of(self, layers: list[Layer], name: str) -> Policy:
         model, first = self.model, layers[-1]
-        classes = range(1, model.n_classes + 1)
         policy = linked(
             layers,
-            states=tuple(
-                f"class {number}, {state}" for number in classes for state in model.states
-            ),
+            states=planning_states(model),
             treatments=model.treatments,
             observations=model.bands,
             name=name,

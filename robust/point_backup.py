@@ -5,7 +5,7 @@ observation. A `Score` then prices the proposals: by their mean, a percentile or
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -59,6 +59,18 @@ class PointBackup:
         return cls(
             points, np.ascontiguousarray(arrivals.transpose(2, 0, 1, 3)), surcharge, contexts
         )
+
+    def hedged(self, rng: np.random.Generator) -> Self:
+        """Give each point a second proposal, for beliefs that are blurred and tilted at random.
+
+        The nominal model's best successors may react more sharply than a worst case rewards.
+        There must be one group.
+        """
+        blur = np.sqrt(rng.random((len(self.points), 1)))
+        blurred = (1 - blur) * self.arrivals + blur * self.arrivals.mean(axis=0)
+        tilted = normalised(blurred * rng.lognormal(size=blurred.shape[1:]))
+        arrivals = np.concatenate([self.arrivals, tilted], axis=2)
+        return replace(self, points=np.tile(self.points, (2, 1)), arrivals=arrivals)
 
     def layers(self, score: Score, terminal: Floats, horizon: int) -> list[Layer]:
         """Plan. The first step keeps every treatment, so that advice can compare them."""

@@ -56,7 +56,7 @@ def in_blocks(draws: Draws, payoff: Payoff) -> Iterator[Block]:
 
 @dataclass(frozen=True, eq=False)
 class Unrolled:
-    """The arguments of `weighted_sums` for one graph, and the slots that hold its `answers`."""
+    """The arguments of `_weighted_sums` for one graph, and the slots that hold its `answers`."""
 
     target: Ints
     row: Ints
@@ -111,8 +111,8 @@ class Unrolled:
         """The values asked for: (answer, draw x class)."""
         slots = np.empty((self.target.max() + 1, block.base.shape[1]))
         slots[0] = 0
-        weighted_sums(
-            self.target, self.row, self.source, self.extra, block.base, block.weight, slots, slots
+        _weighted_sums(
+            self.target, self.row, self.source, self.extra, block.base, block.weight, slots
         )
         return slots[self.answers]
 
@@ -131,17 +131,16 @@ def treatments_in(draws: Draws, policy: Policy) -> Ints:
 
 
 @njit(cache=True, fastmath={"contract"})
-def weighted_sums(
+def _weighted_sums(
     target: Ints,
     row: Ints,
     source: Ints,
     extra: Floats,
     base: Floats,
     weight: Floats,
-    values: Floats,
-    out: Floats,
+    slots: Floats,
 ) -> None:
-    """In turn: ``out[target] = base[row] + weight[row] @ (values[source] + extra)``.
+    """In turn: ``slots[target] = base[row] + weight[row] @ (slots[source] + extra)``.
 
     target, row    (sum,)
     source, extra  (sum, term)
@@ -150,10 +149,10 @@ def weighted_sums(
     """
     columns = base.shape[1]
     for i in range(len(target)):
-        total, reward = out[target[i]], base[row[i]]
+        total, reward = slots[target[i]], base[row[i]]
         for column in range(columns):
             total[column] = reward[column]
         for term in range(source.shape[1]):
-            share, value, added = weight[row[i], term], values[source[i, term]], extra[i, term]
+            share, value, added = weight[row[i], term], slots[source[i, term]], extra[i, term]
             for column in range(columns):
                 total[column] += share[column] * (value[column] + added)

@@ -74,7 +74,8 @@ class SimpleRule:
         )
         return (
             f"This rule keeps {self.kept:.0%} of the full policy's gain over the best single "
-            f"treatment. Per patient it loses {loss} in {self.units} (90% interval {lower} to {upper})."
+            f"treatment. Per patient it loses {loss} in {self.units} "
+            f"(90% interval {lower} to {upper})."
         )
 
 

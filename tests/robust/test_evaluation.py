@@ -101,7 +101,9 @@ def test_action_values_are_that_treatment_and_then_the_policy(scattered, priced,
     belief = condition(draws, patients).belief
     band, current = standing(patients)
     roots, _ = policy.openings(policy.beliefs(patients), band, current)
-    actual = ActionValues(policy, draws, priced).of(patients, condition(draws, patients))[2]
+    actual = ActionValues.of(policy, draws, priced, patients).at(
+        slice(None), condition(draws, patients)
+    )[..., 2]
     assert (current == 0).any()
     for (patient, given), value in np.ndenumerate(actual):
         if (current[patient], given) == (0, 1):
