@@ -16,9 +16,10 @@ WIDTH = 64
 FEW_SYMBOLS = 8
 """Up to here, testing all lanes for each symbol in turn beats looking each lane's symbol up."""
 # Not all of fastmath: an impossible record must keep its log-likelihood of minus infinity.
-kernel = njit(
-    cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc", "arcp", "nsz"}
-)
+_OPTIONS = {"error_model": "numpy", "fastmath": {"contract", "reassoc", "arcp", "nsz"}}
+kernel = njit(cache=True, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)
+inner = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+"""For what only kernels call: it compiles sooner without a way in from Python."""
 
 
 class Lanes(NamedTuple):
@@ -57,7 +58,7 @@ class Mixture(NamedTuple):
     shares: Floats
 
 
-class _Scratch(NamedTuple):
+class Scratch(NamedTuple):
     belief: Floats  # (step, state, lane), filtered
     evidence: Floats  # (step, state, lane)
     rescale: Floats  # (step, lane)
@@ -69,9 +70,9 @@ class _Scratch(NamedTuple):
     likelihood: Floats  # (lane,), the part not yet moved to `log_likelihood`
 
 
-def _scratch(lanes: Lanes, bases: Bases, mixture: Mixture) -> _Scratch:
+def scratch_for(lanes: Lanes, bases: Bases, mixture: Mixture) -> Scratch:
     n_steps, n_states = lanes.block_rows[1], bases.start.shape[1]  # the first block is the longest
-    return _Scratch(
+    return Scratch(
         np.empty((n_steps, n_states, WIDTH)),
         np.empty((n_steps, n_states, WIDTH)),
         np.empty((n_steps, WIDTH)),
@@ -93,7 +94,7 @@ def filter_records(
     """
     log_likelihood = np.empty((n_passes, len(lanes.opens)))
     belief = np.empty((*log_likelihood.shape, bases.start.shape[1]))
-    _filter(lanes, bases, mixture, _scratch(lanes, bases, mixture), log_likelihood, belief)
+    filter_into(lanes, bases, mixture, scratch_for(lanes, bases, mixture), log_likelihood, belief)
     return log_likelihood, belief
 
 
@@ -119,13 +120,13 @@ def smooth_records(
     """Forward-backward, with each record counted ``weights[pass, record]`` times."""
     steps = (len(lanes.symbol) if keep_steps else 0, bases.start.shape[1], WIDTH)
     result = Smoothed(
-        _no_counts(bases),
+        no_counts(bases),
         np.empty(weights.shape),
         np.zeros(mixture.shares.shape),
         np.empty(steps),
         np.empty(steps),
     )
-    _smooth(lanes, bases, mixture, _scratch(lanes, bases, mixture), weights, result)
+    _smooth(lanes, bases, mixture, scratch_for(lanes, bases, mixture), weights, result)
     return result
 
 
@@ -136,18 +137,22 @@ def sample_records(
 
     Returns their counts, the uses of each basis (record, share), and the log-likelihood.
     """
-    counts, usage = _no_counts(bases), np.zeros(mixture.shares.shape, np.int64)
-    per_step = 1 if usage.shape[1] == 1 else 2 + (len(bases.evidence) > 1)
-    uniforms = rng.random((len(lanes.symbol), per_step, WIDTH))
-    scratch = _scratch(lanes, bases, mixture)
-    return counts, usage, _sample(lanes, bases, mixture, scratch, uniforms, counts, usage)
+    counts, usage = no_counts(bases), np.zeros(mixture.shares.shape, np.int64)
+    uniforms = rng.random(uniforms_needed(lanes, bases, mixture))
+    scratch = scratch_for(lanes, bases, mixture)
+    return counts, usage, sample_into(lanes, bases, mixture, scratch, uniforms, counts, usage)
 
 
-def _no_counts(bases: Bases) -> Bases:
+def uniforms_needed(lanes: Lanes, bases: Bases, mixture: Mixture) -> tuple[int, int, int]:
+    per_step = 1 if mixture.shares.shape[1] == 1 else 2 + (len(bases.evidence) > 1)
+    return len(lanes.symbol), per_step, WIDTH
+
+
+def no_counts(bases: Bases) -> Bases:
     return Bases(*[np.zeros(array.shape) for array in bases])
 
 
-@kernel
+@inner
 def _changes(treatments: Ints, loaded: Ints) -> bool:
     """Whether any lane changes treatment: seldom, and far quicker to ask of all lanes at once."""
     differences = 0
@@ -156,8 +161,8 @@ def _changes(treatments: Ints, loaded: Ints) -> bool:
     return differences != 0
 
 
-@kernel
-def _load_matrices(treatments: Ints, transition: Floats, work: _Scratch) -> None:
+@inner
+def _load_matrices(treatments: Ints, transition: Floats, work: Scratch) -> None:
     """Refresh the lanes whose treatment has changed. An ended record stays where it is."""
     matrix, loaded, first, shares = work.matrix, work.loaded, work.first, work.shares
     n_states = len(matrix)
@@ -178,8 +183,8 @@ def _load_matrices(treatments: Ints, transition: Floats, work: _Scratch) -> None
                 matrix[state, target, lane] = chance
 
 
-@kernel
-def _load_evidence(symbols: Ints, tables: Floats, work: _Scratch, step: int) -> None:
+@inner
+def _load_evidence(symbols: Ints, tables: Floats, work: Scratch, step: int) -> None:
     evidence, first, shares = work.evidence, work.first, work.shares
     for state in range(evidence.shape[1]):
         if len(tables) == 1 and tables.shape[1] <= FEW_SYMBOLS:
@@ -204,9 +209,9 @@ def _load_evidence(symbols: Ints, tables: Floats, work: _Scratch, step: int) -> 
             evidence[step, state, lane] = chance if symbols[lane] >= 0 else 1.0
 
 
-@kernel
+@inner
 def _forward(
-    lanes: Lanes, block: int, bases: Bases, mixture: Mixture, shift: int, work: _Scratch
+    lanes: Lanes, block: int, bases: Bases, mixture: Mixture, shift: int, work: Scratch
 ) -> int:
     """Filter one block into `work`, by the scaled forward pass, and return its number of steps."""
     belief, evidence, rescale, matrix = work.belief, work.evidence, work.rescale, work.matrix
@@ -265,11 +270,11 @@ def _forward(
 
 
 @kernel
-def _filter(
+def filter_into(
     lanes: Lanes,
     bases: Bases,
     mixture: Mixture,
-    work: _Scratch,
+    work: Scratch,
     log_likelihood: Floats,
     belief: Floats,
 ) -> None:
@@ -283,9 +288,9 @@ def _filter(
                     belief[shift, record, state] = work.belief[last, state, lane]
 
 
-@kernel
+@inner
 def _bank_moves(
-    treatments: Ints, transition: Floats, work: _Scratch, flow: Floats, counts: Floats, uses: Floats
+    treatments: Ints, transition: Floats, work: Scratch, flow: Floats, counts: Floats, uses: Floats
 ) -> None:
     """Share out among the bases the moves gathered in lanes whose treatment is about to change."""
     loaded, first, shares = work.loaded, work.first, work.shares
@@ -307,11 +312,11 @@ def _bank_moves(
                 flow[state, target, lane] = 0.0
 
 
-@kernel
+@inner
 def _bank_emissions(
     symbols: Ints,
     tables: Floats,
-    work: _Scratch,
+    work: Scratch,
     step: int,
     later: Floats,
     counts: Floats,
@@ -346,7 +351,7 @@ def _bank_emissions(
 
 @kernel
 def _smooth(
-    lanes: Lanes, bases: Bases, mixture: Mixture, work: _Scratch, weights: Floats, result: Smoothed
+    lanes: Lanes, bases: Bases, mixture: Mixture, work: Scratch, weights: Floats, result: Smoothed
 ) -> None:
     belief, matrix, shares, counts = work.belief, work.matrix, work.shares, result.counts
     n_states, n_records = len(matrix), len(lanes.opens)
@@ -414,7 +419,7 @@ def _smooth(
                     result.usage[record, j] += uses[j, lane]
 
 
-@kernel
+@inner
 def _pick(masses: Floats, uniforms: Floats, picked: Ints) -> None:
     """Draw an option in each lane from (option, lane) masses, which become running totals."""
     for option in range(1, len(masses)):
@@ -430,9 +435,9 @@ def _pick(masses: Floats, uniforms: Floats, picked: Ints) -> None:
             picked[lane] += uniforms[lane] * total[lane] >= running[lane]
 
 
-@kernel
+@inner
 def _credit(
-    table: Floats, cells: Ints, work: _Scratch, uniforms: Floats, counts: Floats, uses: Ints
+    table: Floats, cells: Ints, work: Scratch, uniforms: Floats, counts: Floats, uses: Ints
 ) -> None:
     """Draw which basis produced each lane's cell of a (basis, cell) table; skip negative cells."""
     first, shares = work.first, work.shares
@@ -453,11 +458,11 @@ def _credit(
 
 
 @kernel
-def _sample(
+def sample_into(
     lanes: Lanes,
     bases: Bases,
     mixture: Mixture,
-    work: _Scratch,
+    work: Scratch,
     uniforms: Floats,
     counts: Bases,
     usage: Ints,
