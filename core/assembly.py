@@ -10,7 +10,7 @@ from treatwise.core.arrays import Floats, Ints, offsets_of
 from treatwise.core.cohort import MISSED, UNPLANNED, UNTREATED
 from treatwise.core.errors import InputError
 from treatwise.core.follow_up import Plan, apparent_plan, declared_plan
-from treatwise.core.labels import quoted
+from treatwise.core.labels import listed, quoted
 from treatwise.core.layout import Layout, States
 from treatwise.core.repeats import one_per_step, one_per_time
 from treatwise.core.timeline import place_visits
@@ -40,6 +40,8 @@ def assemble(
 ) -> Records:
     """Lay visits out step by step. A new patient's record ends today, and not with the study."""
     _require_any(ledger, visits)
+    if not is_new and not (visits.outcome >= 0).any():
+        raise InputError(f"{ledger.table.name} has no outcome in {listed(layout.outcome_columns)}.")
     visits = one_per_time(ledger, visits, layout, states)
     if is_new and layout.is_wide:
         visits = visits.take(visits.is_first | (visits.outcomes_left > 0))

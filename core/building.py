@@ -52,7 +52,8 @@ def cohort_from_frame(
     frame: Source, second: Source | None, layout: Mapping[str, Any], bands: Mapping[str, Any]
 ) -> Cohort:
     """The work of `Cohort.from_frame`."""
-    checked, states = Layout.checked(layout), States.checked(bands)
+    given = {key: value for key, value in layout.items() if value is not None}
+    checked, states = Layout.checked(given), States.checked(bands)
     cohort, account = _build(*_read_tables(frame, second, checked), checked, states)
     if account.dropped:
         warnings.warn(str(account), stacklevel=3)
@@ -79,8 +80,10 @@ def read_patients(
     optional = [
         name for name in (*layout.visit_columns, *layout.covariates) if name != layout.count
     ]
-    table = read_table(source, [], optional=optional, sheet=sheet, decimal=layout.decimal)
-    second = read_second_table(covariate_table, layout)
+    table = read_table(
+        source, [], optional=optional, sheet=sheet, encoding=layout.encoding, decimal=layout.decimal
+    )
+    second = read_second_table(covariate_table, layout, layout.encoding)
     _check_new_columns(table, layout, optional)
     ledger = _open_ledger(table, layout, states)
     if absent := [name for name in optional if name not in table and name not in layout.covariates]:

@@ -13,10 +13,13 @@ from treatwise.core.columns import (
 )
 from treatwise.core.covariates import Covariates, CovariateSchema
 from treatwise.core.errors import InputError
+from treatwise.core.hindsight import refuse_subtypes
 from treatwise.core.labels import listed, quoted
 from treatwise.core.layout import Layout
 from treatwise.core.tables import Labelled, Source, Table, read_table
 
+_QUANTITY = r"-?[$€£]? ?[0-9][0-9.,/: -]*(%|[$€£]|[A-Za-z/]{1,6})?"
+_MOST_BANDS = 10
 _NOT_BASELINE = (
     "A covariate must be fixed before treatment. Use its baseline value, or take it out of "
     "`covariates`."
@@ -62,6 +65,7 @@ def read_covariates(
             account.notes.append(f"There is no column {quoted(name)}, so it is taken as unknown.")
             continue
         source.require([name])
+        refuse_subtypes(source, name)
         missing = layout.missing_codes(name)
         if schema is not None and name in schema.categorical:
             noun, remedy = "a level that the model has seen", "Leave the cell empty for unknown."
@@ -73,6 +77,8 @@ def read_covariates(
             declared = list(as_given[: limits.LEVELS.most])
             cells, names = read_levels(source, name, missing, declared, limits.LEVELS, account)
             levels[name] = tuple(names)
+            if name not in layout.categorical:
+                _check_is_no_quantity(source, name, names)
         else:
             cells = source.numbers(name, missing)
             _check_for_codes(source, name, missing)
@@ -83,6 +89,8 @@ def read_covariates(
                 f"{source.name}: column {quoted(name)} is empty. Take it out of `covariates`."
             )
         account.note(f"Patients with no value for {quoted(name)}", unknown.sum())
+    if levels:
+        account.notes.append(f"Covariates read as categories: {listed(levels, 20)}.")
     schema = schema or CovariateSchema(tuple(n for n in values if n not in levels), levels)
     covariates = Covariates.unknown(len(patients.names), schema)
     for block, kind in (
@@ -107,6 +115,16 @@ def holds_numbers(table: Table, column: str, missing: tuple[str, ...] = ()) -> b
     if not found.is_numeric and found.text.str.fullmatch("0[0-9]+").any():
         return False
     return bool(read.sum() > unread.sum())
+
+
+def _check_is_no_quantity(table: Table, column: str, levels: pd.Index) -> None:
+    """Many labels such as "71 kg", "$1,200" or dates are a quantity, and not categories."""
+    quantities = levels[levels.str.fullmatch(_QUANTITY) & ~levels.str.isdigit()]
+    if len(quantities) > max(len(levels) / 2, _MOST_BANDS):
+        raise InputError(
+            f"{table.name}: column {quoted(column)} has {listed(quantities, 3)}, which are not "
+            "plain numbers. Give numbers with no units, or list it in `categorical`."
+        )
 
 
 def _check_for_codes(table: Table, column: str, missing: tuple[str, ...]) -> None:

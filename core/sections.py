@@ -30,6 +30,8 @@ def _within_reason(number: float) -> float:
 
 
 def _several(value: Any) -> Any:
+    if isinstance(value, set | frozenset):
+        raise ValueError("has no order, so give a list")
     return [value] if isinstance(value, str | int | float) else value
 
 

@@ -70,7 +70,7 @@ def parse_dates(text: pd.Index, date_format: str | None) -> Floats:
             raise AmbiguousCellError(
                 int(np.flatnonzero(~is_iso)[differ.argmax()]),
                 "a date whose day, month and year could be in more than one order",
-                f'Set `date_format` to "{first}" or "{rival}".',
+                f'Set `date_format` to "{first}" or "{rival}", or write dates as 2024-01-31.',
             )
     days[~is_iso] = readings[first]
     return days

@@ -84,6 +84,7 @@ class Model(Section):
     chains: Count | None = None
     cores: Count | None = None
     seed: Whole = 0
+    subtypes: str | None = None
     prior: Prior = Field(default_factory=Prior)
 
     @model_validator(mode="after")

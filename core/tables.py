@@ -167,7 +167,7 @@ class Table:
                 )
             except spellings.AmbiguousCellError as error:
                 raise self._ambiguous(column, error) from None
-            numbers[stored] = found.values[stored].astype(float)
+            numbers[stored] = found.values[stored].tolist()
         empty = empty | np.isin(numbers, pd.to_numeric(pd.Index(missing), errors="coerce").dropna())
         unread = ~empty & ~(np.abs(numbers) < _LARGEST_NUMBER)
         return np.where(empty | unread, np.nan, numbers), unread
@@ -297,6 +297,8 @@ def _factorised(cells: pd.Series, value_labels: dict[object, str], key: str, sou
         ) from None
     if isinstance(values, pd.CategoricalIndex):
         values = values.astype(values.categories.dtype)
+    if isinstance(values, pd.PeriodIndex):
+        values = values.to_timestamp()
     return Column(codes.astype(np.int32), values, value_labels)
 
 

@@ -215,6 +215,7 @@ DEATH = {"model": {"prior": {"absorbing": ["c"]}}}
         ("1,0,c,X 1,2,a,X", DEATH, 'patient "1" moves from "c" to "a"'),
         (" ".join(f"1,{n},a,T{n}" for n in range(200)), {}, "200 treatments, but the limit is 100"),
         ("1,0,a,X,3 1,1,a,X,4", {"covariates": ["z"]}, "must be fixed before treatment"),
+        (" ".join(f"{n},0,a,X,{n}kg" for n in range(20)), {"covariates": ["z"]}, "with no units"),
         ("1,0,a,X,1e9 1,1,a,X,1e9", {"count": "z"}, "the limit is 10,000,000"),
         ("1,0,a,X,0.5 1,1,a,X,0.5", {"count": "z"}, "not a number of patients"),
         ("1,1,a,X,a 1,2,a,X,b", {"baseline": "z"}, "A patient has one baseline"),

@@ -202,6 +202,15 @@ def test_durations_and_numbered_visits_are_times():
         column_of("day 3", "week 1").times("x")
 
 
+@pytest.mark.parametrize("kind", ["period[D]", "datetime64[s]", "timestamp[us][pyarrow]", object])
+def test_stored_dates_are_times_but_not_numbers(kind):
+    dates = pd.Series(pd.to_datetime(["1970-01-02", "1970-02-01"])).astype(kind)
+    table = read_table(pd.DataFrame({"x": dates}))
+    assert table.times("x").values.tolist() == [1, 31]
+    with pytest.raises(InputError, match="not a number"):
+        table.numbers("x")
+
+
 def test_labels_are_text_in_natural_order():
     found = column_of("dose 10", 1.0, "1", "dose 2", 1, "0001").labels("x")
     assert list(found.names) == ["0001", "1", "dose 2", "dose 10"]
