@@ -1,5 +1,6 @@
 """The frame of every page: one HTML file that needs nothing else."""
 
+import re
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import version
@@ -24,6 +25,10 @@ class Section:
     values: dict[str, Any] = field(default_factory=dict)
 
     @property
+    def anchor(self) -> str:
+        return re.sub(r"\W+", "-", self.title.lower()).strip("-")
+
+    @property
     def html(self) -> Markup:
         return render(self.template, **self.values)
 
@@ -45,7 +50,7 @@ def _columns(frame: "pd.DataFrame") -> list[dict[str, Any]]:
         decimals = numbers.places(column) if column.dtype.kind == "f" else None
         cells = [numbers.number(value, decimals) for value in column]
         # Figures align right even when they arrive as text, such as "0.3 to 0.5" or "12%".
-        words = any(cell[:1].isalpha() and len(cell) > 12 for cell in cells)
+        words = any(cell[:1].isalpha() and len(cell) > 24 for cell in cells)
         columns.append({"name": name, "cells": cells, "words": words})
     return columns
 

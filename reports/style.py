@@ -92,7 +92,7 @@ def state_colours(states: Sequence[str]) -> dict[str, str]:
 
 def wrapped(label: object, width: int = 26) -> str:
     """Break a long label into lines, so that it leaves room for the data."""
-    return textwrap.fill(str(label), width)
+    return "\n".join(textwrap.fill(line, width) for line in str(label).split("\n"))
 
 
 def canvas(

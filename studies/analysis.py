@@ -18,10 +18,13 @@ from treatwise.core.study import Study
 from treatwise.core.tables import Source
 from treatwise.robust.limits import experience
 from treatwise.robust.policy import Policy
+from treatwise.studies import appraisal
 from treatwise.studies.advisor import Advisor
 from treatwise.studies.comparison import Comparison, interval
 from treatwise.studies.decision import Decision, Settings, decide
+from treatwise.studies.economics import Economics
 from treatwise.studies.typical import typical_outcomes
+from treatwise.studies.uncertainty import narrowing
 from treatwise.studies.verdict import Verdict, verdict_on
 
 if TYPE_CHECKING:
@@ -116,6 +119,27 @@ class Analysis:
     def typical(self) -> pd.DataFrame:
         """What a newcomer can expect, by first state and strategy. See `typical_outcomes`."""
         return typical_outcomes(self.decision)
+
+    @cached_property
+    def economics(self) -> Economics:
+        """Costs against health, for the strategies that could be advised."""
+        return appraisal.economics(self.decision)
+
+    @cached_property
+    def information(self) -> pd.Series:
+        """The value per patient of perfect information: in all, and on groups of parameters."""
+        return appraisal.information(self.decision)
+
+    @cached_property
+    def tornado(self) -> pd.DataFrame:
+        """The advised strategy's advantage over its nearest rival, as each input moves alone."""
+        return appraisal.tornado(self.decision)
+
+    @cached_property
+    def narrowing(self) -> pd.DataFrame:
+        """The sources of doubt about one patient's outcome, by the steps of history known."""
+        decision, seed = self.decision, self.study.model.seed
+        return narrowing(self.policy, decision.draws, self.rewards, self.cohort, seed=seed)
 
     @cached_property
     def advisor(self) -> Advisor:

@@ -1,19 +1,21 @@
 """Where the doubt about one patient's outcome comes from, and how much of it visits remove."""
 
-
 import numpy as np
 import pandas as pd
 
-from treatwise.core.arrays import Floats, Ints
+from treatwise.core.arrays import Floats, Ints, ranges
 from treatwise.core.cohort import Cohort
 from treatwise.core.conditioning import blocks, condition
 from treatwise.core.draws import Draws, Fit
 from treatwise.core.errors import InputError
 from treatwise.core.mixtures import as_classes
 from treatwise.core.rewards import Payoff, Rewards
+from treatwise.robust.evaluation import held_out
+from treatwise.robust.forecasting import forecast
 from treatwise.robust.policy import Policy
 
 SOURCES = ("limited data", "unknown class", "chance")
+DRAWS = 100
 
 
 def variance_split(policy: Policy, fit: Fit, rewards: Rewards, patients: Cohort) -> pd.DataFrame:
@@ -85,3 +87,34 @@ def _after_the_visit(
 
 def _plus(constant: Floats, mean: Floats, square: Floats) -> tuple[Floats, Floats]:
     return constant + mean, constant**2 + 2 * constant * mean + square
+
+
+def narrowing(
+    policy: Policy,
+    fit: Fit,
+    rewards: Rewards,
+    cohort: Cohort,
+    *,
+    patients: int = 100,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """The three variances and the `width` of the 80% range, by the steps of history known.
+
+    Each row averages the same sample of `patients`, and looks the policy's whole horizon ahead.
+    So the range does not shrink merely because less time is left.
+    """
+    last = cohort.last_visit
+    followed = max(int(np.quantile(last, 0.5, method="higher")), 0)
+    eligible = np.flatnonzero(last >= followed)
+    rng = np.random.default_rng(seed)
+    sample = cohort[np.sort(rng.permutation(eligible)[:patients])]
+    # Early visits teach the most, so they are looked at more closely.
+    seen = np.unique(ranges(np.zeros(len(sample), int), sample.lengths)[sample.outcome >= 0])
+    seen = np.union1d(0, seen[seen <= followed])
+    steps = seen[np.unique(np.geomspace(1, len(seen), 7).round().astype(int)) - 1]
+    histories = sample[np.tile(np.arange(len(sample)), len(steps))].until(steps.repeat(len(sample)))
+    draws = held_out(policy, fit.draws).thinned(DRAWS)
+    outcomes = forecast(policy, draws, rewards, histories, rollouts=4 * DRAWS, seed=seed).table
+    split = variance_split(policy, draws, rewards, histories)
+    split["width"] = (outcomes["outcome_high"] - outcomes["outcome_low"]).to_numpy()
+    return split.groupby(steps.repeat(len(sample))).mean().rename_axis("step")
