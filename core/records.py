@@ -200,6 +200,10 @@ class Records:
         joint /= total
         return joint, (peak + np.log(total))[:, 0]
 
+    def by_covariates(self, draw: Draws) -> Floats:
+        """For whole records, one draw's class probabilities before any visit: (patient, class)."""
+        return self.classify(draw, np.zeros((draw.n_classes, len(self.distinct))))[0][..., 0]
+
 
 def centre_and_spread(values: Floats) -> tuple[Floats, Floats]:
     """Each column's mean and standard deviation, ignoring gaps; 0 and 1 where there are none."""

@@ -47,7 +47,7 @@ class Run[P]:
             "objective fell": "stopped because its objective fell; the fit may be degenerate",
         }
         if self.ending in reasons:
-            warnings.warn(f"EM {reasons[self.ending]}.", ConvergenceWarning, stacklevel=3)
+            warnings.warn(f"EM {reasons[self.ending]}.", ConvergenceWarning, stacklevel=4)
 
 
 def climb[P: Starts](
@@ -87,6 +87,12 @@ def climb[P: Starts](
 def best_of[P](runs: list[Run[P]]) -> Run[P]:
     """The highest run. One that broke down never wins."""
     return max(runs, key=lambda run: np.nan_to_num(run.objective[-1], nan=-np.inf))
+
+
+def n_near_best[P](runs: list[Run[P]]) -> int:
+    """How many runs came within 0.01 of the highest."""
+    highest = best_of(runs).objective[-1]
+    return sum(run.objective[-1] > highest - 0.01 for run in runs)
 
 
 def climb_classes(

@@ -2,29 +2,29 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Literal, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted
 
-from treatwise.core.arrays import Floats, Ints, Seed
+from treatwise.core.arrays import Floats, Seed
 from treatwise.core.cohort import Cohort
-from treatwise.core.conditioning import log_score, memberships
 from treatwise.core.draws import Draws
 from treatwise.core.mixtures import take_classes
 from treatwise.core.records import Gaps
-from treatwise.inference.climbing import best_of, climb_classes
+from treatwise.inference.climbing import best_of, climb_classes, n_near_best
+from treatwise.inference.counts import expected_counts
+from treatwise.inference.estimator import Estimator
 from treatwise.inference.labels import class_order, with_ordered_states
 from treatwise.inference.maximisation import PseudoCounts
 from treatwise.inference.observed_rewards import with_observed_rewards
-from treatwise.inference.selection import cross_validate
+from treatwise.inference.selection import cross_validate, manageable
 from treatwise.inference.shortcut import dirichlet_draws
-from treatwise.inference.starts import starting_points
+from treatwise.inference.starts import checked_start, starting_points
 from treatwise.inference.structure import Emission, FirstState, Structure
 
 
-class LatentClassEM(BaseEstimator):
+class LatentClassEM(Estimator):
     """Classes of patients who share dynamics (Marivate et al., eq. 4-5).
 
     With `hidden` it is a mixture of hidden Markov models, and with one class, Baum-Welch.
@@ -43,16 +43,10 @@ absorbing
 
     Attributes
     ----------
-    draws
-        The fit as one draw, which `plan` and `forecast` accept.
-    log_likelihood_, objective_, n_iter_
-        Of the best start. `objective_` includes the smoothing, and has each iteration's value.
-    converged_, ending_
-        Whether it met `tol`, and why it stopped: "tolerance", "max_iter" or "objective fell".
-    n_best_
-        How many starts came within 0.01 of the best. If only one did, try more.
-    class_scores_
-        With "auto", each candidate's held-out score.
+    n_classes_, class_scores_
+        The number of classes and, with "auto", each candidate's held-out score.
+
+    `Estimator` has the rest.
     """
 
     def __init__(
@@ -101,6 +95,7 @@ absorbing
         start: Draws | None = None,
     ) -> Self:
         """Fit from random starts, or else from a `membership` (patient, class) or a `start`."""
+        self._begin(cohort)
         rng = np.random.default_rng(self.random_state)
         structure = Structure.from_settings(self.get_params() | {"n_classes": 1})
         n_classes = self.n_classes
@@ -111,43 +106,27 @@ absorbing
 
         records = structure.records(cohort)
         pseudo = PseudoCounts.even(structure, cohort, self.smoothing)
-        starts = start or starting_points(structure, records, self.n_init, rng, membership)
-        runs = climb_classes(
-            structure, records, starts, pseudo, max_iter=self.max_iter, tol=self.tol
+        climb = partial(
+            climb_classes, structure, pseudo=pseudo, max_iter=self.max_iter, tol=self.tol
         )
-        best = best_of(runs)
-        best.warn_unless_converged()
+        sample = manageable(cohort, rng) if membership is None and start is None else cohort
+        searched = records if sample is cohort else structure.records(sample)
+        if start is None:
+            search = climb(
+                searched, starting_points(structure, searched, self.n_init, rng, membership)
+            )
+        else:
+            search = climb(searched, checked_start(structure, records, start))
+        # A large cohort is searched on a sample, and only the winner climbs on everyone.
+        runs = search if sample is cohort else climb(records, best_of(search).parameters)
 
-        fitted = with_ordered_states(structure, cohort, best.parameters)
+        fitted = with_ordered_states(structure, cohort, self._keep_best(runs))
         if membership is None and start is None:
             fitted = take_classes(fitted, class_order(fitted))
         self.draws_ = with_observed_rewards(replace(fitted, serial=None), cohort)
-        self.n_classes_, self.log_likelihood_ = n_classes, best.log_likelihood
-        self.objective_, self.n_iter_ = np.array(best.objective), len(best.objective) - 1
-        self.ending_, self.converged_ = best.ending, best.ending == "tolerance"
-        self.n_best_ = sum(run.objective[-1] > best.objective[-1] - 0.01 for run in runs)
+        self.n_classes_, self.n_best_ = n_classes, n_near_best(search)
+        self._describe(expected_counts(records, fitted)[0])
         return self
-
-    @property
-    def draws(self) -> Draws:
-        check_is_fitted(self)
-        return self.draws_
-
-    def predict_proba(self, cohort: Cohort) -> Floats:
-        """Each patient's class probabilities, given their covariates and visits."""
-        return memberships(self.draws, cohort)
-
-    def predict(self, cohort: Cohort) -> Ints:
-        """The position of each patient's most likely class."""
-        return self.predict_proba(cohort).argmax(axis=1)
-
-    def score_samples(self, cohort: Cohort) -> Floats:
-        """Log-probability of each patient's later bands, given their covariates and first visit."""
-        return log_score(self.draws, cohort)[0]
-
-    def score(self, cohort: Cohort, y: None = None) -> float:
-        """The mean of `score_samples`."""
-        return float(self.score_samples(cohort).mean())
 
     def dirichlet_draws(self, cohort: Cohort, n_draws: int = 1000, seed: Seed = 0) -> Draws:
         """The paper's shortcut to a posterior: Dirichlets from this fit's soft counts."""

@@ -70,18 +70,13 @@ def pooled_rows(structure: Structure, cohort: Cohort) -> Floats:
 
 def maximise(structure: Structure, records: Records, counts: Counts, pseudo: PseudoCounts) -> Draws:
     """The parameters that make `counts` most likely."""
-    n_classes, schema = structure.n_classes, records.cohort.covariates.schema
+    n_classes = structure.n_classes
     arrays = {
         "weight": normalised(counts.patients + pseudo.other),
         "start": _rows(counts.start, pseudo.other, structure.first_state == "class", n_classes),
         "transition": normalised(counts.transition + pseudo.transition),
+        **covariate_parameters(records, counts, pseudo.other),
     }
-    if schema.numeric:
-        mean, sd = _normal(counts.moments)
-        arrays["feature_mean"] = records.centre + records.spread * mean
-        arrays["feature_sd"] = records.spread * sd
-    if schema.categorical:
-        arrays["level_probability"] = by_covariate(counts.level + pseudo.other, records)
     if structure.scored:
         mean, sd = _normal(counts.score_moments(records.standard_scores))
         centre, spread = records.score_scale
@@ -90,6 +85,18 @@ def maximise(structure: Structure, records: Records, counts: Counts, pseudo: Pse
         bands = counts.symbol.swapaxes(2, 3)
         arrays["emission"] = _rows(bands, pseudo.emission, structure.emission_by_class, n_classes)
     return structure.draws(records.cohort, **arrays)
+
+
+def covariate_parameters(records: Records, counts: Counts, per_level: float) -> dict[str, Floats]:
+    """Each class's distribution of covariates, with `per_level` pseudo-counts."""
+    schema, arrays = records.cohort.covariates.schema, {}
+    if schema.numeric:
+        mean, sd = _normal(counts.moments)
+        arrays["feature_mean"] = records.centre + records.spread * mean
+        arrays["feature_sd"] = records.spread * sd
+    if schema.categorical:
+        arrays["level_probability"] = by_covariate(counts.level + per_level, records)
+    return arrays
 
 
 def by_covariate(masses: Floats, records: Records) -> Floats:

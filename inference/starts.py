@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from treatwise.core.arrays import Floats, dirichlet, normalised
+from treatwise.core.cohort import Cohort
 from treatwise.core.draws import Draws
 from treatwise.core.errors import InputError
 from treatwise.core.records import Records
@@ -24,16 +25,53 @@ def starting_points(
     if membership is None:
         one_maximum = structure.n_classes == 1 and not len(records.distinct)
         return random_starts(structure, records, 1 if one_maximum else n_starts, rng)
-    if np.shape(membership) != (len(records), structure.n_classes):
-        raise InputError(
-            f"`membership` has shape {np.shape(membership)}, but there are {len(records)} patients "
-            f"and {structure.n_classes} classes."
-        )
+    shares = checked_membership(membership, len(records), structure.n_classes)[..., None]
     rough = random_starts(structure, records, 1, rng)
     pooled = np.broadcast_to(pooled_rows(structure, records.cohort), rough.transition.shape)
-    shares = normalised(np.asarray(membership, float))[..., None]
     counts = counts_given(records, replace(rough, transition=pooled.copy()), shares)
     return maximise(structure, records, counts, PseudoCounts.pooled(structure, records.cohort))
+
+
+def checked_membership(membership: Floats, n_patients: int, n_classes: int) -> Floats:
+    """A user's shares (patient, class), scaled to sum to one."""
+    shares = np.asarray(membership, float)
+    if shares.shape != (n_patients, n_classes):
+        raise InputError(
+            f"`membership` has shape {shares.shape}, but there are {n_patients} patients "
+            f"and {n_classes} classes."
+        )
+    if not (np.isfinite(shares) & (shares >= 0)).all():
+        raise InputError("`membership` holds a negative or missing share. Give 0 or more.")
+    return normalised(shares)
+
+
+def checked_start(structure: Structure, records: Records, start: Draws) -> Draws:
+    """A user's start, with whatever it leaves out (such as covariates) from a random one."""
+    usual = random_starts(structure, records, len(start), np.random.default_rng(0))
+    arrays = {name: array for name, array in start.arrays.items() if name in usual.arrays}
+    for name, array in arrays.items():
+        if array.shape != usual.arrays[name].shape:
+            raise InputError(
+                f"The `{name}` of `start` has shape {array.shape[1:]}, but this model and cohort "
+                f"need {usual.arrays[name].shape[1:]}."
+            )
+    return usual.with_arrays(arrays)
+
+
+def clustered(cohort: Cohort, points: Floats, n_classes: int, rng: np.random.Generator) -> Floats:
+    """Soft memberships from k-means on the patients' moves and their covariate `points`."""
+    from sklearn.cluster import KMeans
+
+    n_moves = len(cohort.states) ** 2
+    patient, cell = cohort.moves()
+    tally = np.bincount(patient.astype(int) * n_moves + cell % n_moves, None, len(cohort) * n_moves)
+    moves = np.sqrt(normalised(tally.reshape(-1, n_moves)))
+    # Covariates count for less, because they may have nothing to do with the dynamics.
+    scale = np.sqrt(moves.var(axis=0).sum() / max(4 * points.var(axis=0).sum(), 1e-12))
+    traits = np.hstack([moves, min(scale, 1) * points, 1e-3 * rng.random((len(cohort), 1))])
+    means = KMeans(min(n_classes, len(cohort)), n_init=3, random_state=int(rng.integers(2**31)))
+    # EM could never raise a share from zero.
+    return 0.7 * np.eye(n_classes)[means.fit_predict(traits)] + 0.3 / n_classes
 
 
 def random_starts(

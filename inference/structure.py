@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from treatwise.core import limits
 from treatwise.core.arrays import Bools, Floats, normalised
 from treatwise.core.cohort import Cohort
 from treatwise.core.covariates import Covariates
@@ -60,6 +61,10 @@ class Structure:
                 raise InputError(f"`{name}` is {getattr(self, name)!r}; choose from {options}.")
         if not isinstance(self.n_classes, int | np.integer) or self.n_classes < 1:
             raise InputError(f"The number of classes is {self.n_classes!r}; it must be 1 or more.")
+        if self.n_states is not None:
+            if not isinstance(self.n_states, int | np.integer) or self.n_states < 1:
+                raise InputError(f"`n_states` is {self.n_states!r}; it must be 1 or more.")
+            limits.STATES.check(self.n_states, "`n_states` asks for", "")
         if not self.hidden and (self.n_states or self.scored or self.emission_by_class):
             raise InputError("Emissions and a number of hidden states need `hidden` to be true.")
         if self.scored and self.emission_by_class:
