@@ -1,85 +1,184 @@
-"""Conditional draws of the transition rows and of the rows that they are drawn around."""
+"""Conditional draws of the transition rows, and of the rows that they are drawn around."""
+
+import math
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.random import Generator
 
-from treatwise.bayes.kernels import draw_strengths
 from treatwise.bayes.prior import PARENT_FLOOR, POOLED_ROW
 from treatwise.bayes.problem import Problem, Values
-from treatwise.core.arrays import Floats
+from treatwise.bayes.variates import new_key, to_dirichlet, uniform
+from treatwise.core.arrays import Floats, Ints
+from treatwise.core.filtering import inner
 
 
-def draw_rows(rng: Generator, concentration: Floats) -> Floats:
-    """Dirichlet rows, each with some concentration that is not tiny. No possible entry is zero."""
-    masses = rng.standard_gamma(concentration)
-    masses += 1e-250 * concentration
-    masses /= masses.sum(axis=-1, keepdims=True)
-    return masses
+class Hierarchy(NamedTuple):
+    """Every row of the shared prior in one table, each Dirichlet(fixed + strength x parent + ...).
 
+    The transitions come first, then the class and treatment rows if there are any, then the pooled
+    rows. A row's parents always come after it.
 
-class Hierarchy:
-    """The shared prior over one chain's transition rows."""
+    rows, fixed, counts  (row, next_state); a parent's counts are what its children tell it
+    parents              (row, parent)
+    levels               (level + 1, 2): where each level's rows begin, and its strengths
+    priors               (strength, 2): each one's median, and the spread of its logarithm
+    strides              (strength,) of its Metropolis steps
+    """
 
-    def __init__(self, problem: Problem) -> None:
-        self.prior, self.n_parents = problem.prior, problem.n_parents
-        self.n_classes = problem.structure.n_classes
-        self.fixed = np.tile(problem.fixed_counts, (self.n_classes, 1, 1, 1))
-        self.possible = 1.0 * (self.fixed[0, 0] > 0)
-        n_parent_rows = self.n_classes + len(problem.cohort.treatments)
-        self.parent_floor = np.tile(PARENT_FLOOR * self.possible, (n_parent_rows, 1, 1))
-        self.row_strides, self.parent_stride = np.ones(self.n_parents), np.ones(1)
+    rows: Floats
+    fixed: Floats
+    counts: Floats
+    parents: Ints
+    levels: Ints
+    strengths: Floats
+    priors: Floats
+    strides: Floats
 
-    def concentration(self, values: Values) -> Floats:
-        """Of each row's prior: (class, treatment, state, next_state)."""
-        if not self.n_parents:
-            return self.fixed
-        strengths = values["row_strength"]
-        if self.n_parents == 1:
-            return self.fixed + strengths[0] * values["pooled_row"]
-        by_class = strengths[0] * values["class_row"][:, None]
-        return self.fixed + by_class + strengths[1] * values["treatment_row"]
+    @classmethod
+    def of(cls, problem: Problem, values: Values) -> Self:
+        """Lay out `values`, which become views of the table."""
+        n_classes, n_treatments, n_states, _ = values["transition"].shape
+        possible = problem.fixed_counts[0] > 0
+        floors = {
+            "transition": problem.fixed_counts,
+            "class_row": PARENT_FLOOR * possible,
+            "treatment_row": PARENT_FLOOR * possible,
+            "pooled_row": POOLED_ROW * possible,
+        }
+        floors = {name: floor for name, floor in floors.items() if name in values}
+        fixed = [np.broadcast_to(floor, values[name].shape) for name, floor in floors.items()]
+        rows = _packed(values, list(floors)).reshape(-1, n_states)
+        names = [name for name in ("row_strength", "parent_strength") if name in values]
+        strengths = _packed(values, names)
+        priors = [getattr(problem.prior, name) for name in names for _ in range(values[name].size)]
 
-    def update(self, values: Values, counts: Floats, tuning: bool, rng: Generator) -> None:
-        """Draw the strengths, the parents and then the rows, given the counts of moves."""
-        if self.n_parents:
-            self._update_parents(values, counts, tuning, rng)
-        values["transition"] = draw_rows(rng, self.concentration(values) + counts)
-
-    def _update_parents(self, values: Values, counts: Floats, tuning: bool, rng: Generator) -> None:
-        def tables(
-            counts: Floats, fixed: Floats, parents: list[Floats], name: str, strides: Floats
-        ) -> Floats:
-            n_states = counts.shape[-1]
-            spread_out = np.empty((len(parents), *counts.shape))
-            for number, parent in enumerate(parents):
-                spread_out[number] = parent
-            values[name] = values[name].copy()
-            return draw_strengths(
-                np.ascontiguousarray(counts).reshape(-1, n_states),
-                fixed.reshape(-1, n_states),
-                spread_out.reshape(len(parents), -1, n_states),
-                values[name].reshape(-1),
-                tuple(map(float, getattr(self.prior, name))),
-                strides,
-                tuning,
-                rng,
-            ).reshape(spread_out.shape)
-
-        pooled = [values["pooled_row"]]
-        if self.n_parents == 1:
-            told = tables(counts, self.fixed, pooled, "row_strength", self.row_strides)
-            values["pooled_row"] = draw_rows(rng, POOLED_ROW * self.possible + told.sum((0, 1, 2)))
-            return
-        parents = [values["class_row"][:, None], values["treatment_row"]]
-        to_class, to_treatment = tables(
-            counts, self.fixed, parents, "row_strength", self.row_strides
+        row = np.arange(len(rows))
+        n_moves, first_pooled = n_classes * n_treatments * n_states, len(rows) - n_states
+        parents = np.tile(first_pooled + row[:, None] % n_states, 2)
+        levels = [(0, 0), (n_moves, problem.n_parents)]
+        if problem.n_parents == 2:
+            k, treatment, state = np.indices(values["transition"].shape[:3]).reshape(3, -1)
+            parents[:n_moves, 0] = n_moves + k * n_states + state
+            parents[:n_moves, 1] = n_moves + (n_classes + treatment) * n_states + state
+            levels.append((first_pooled, 3))
+        return cls(
+            rows,
+            np.concatenate([part.reshape(-1, n_states) for part in fixed]),
+            np.zeros(rows.shape),
+            parents,
+            np.array([*levels, (len(rows), len(strengths))]),
+            strengths,
+            np.array(priors, float).reshape(-1, 2),
+            np.ones(len(strengths)),
         )
-        to_parents = np.concatenate([to_class.sum(axis=1), to_treatment.sum(axis=0)])
-        told = tables(to_parents, self.parent_floor, pooled, "parent_strength", self.parent_stride)
-        values["pooled_row"] = draw_rows(rng, POOLED_ROW * self.possible + told.sum(axis=(0, 1)))
-        around = self.parent_floor + values["parent_strength"] * values["pooled_row"]
-        rows = draw_rows(rng, around + to_parents)
-        values["class_row"], values["treatment_row"] = (
-            rows[: self.n_classes],
-            rows[self.n_classes :],
-        )
+
+    def concentration(self) -> Floats:
+        """Of each transition row's prior: (row, next_state)."""
+        n_moves, n_parents = self.levels[1]
+        parents = self.rows[self.parents[:n_moves, :n_parents]]
+        return self.fixed[:n_moves] + self.strengths[:n_parents] @ parents
+
+
+def _packed(values: Values, names: list[str]) -> Floats:
+    packed = np.concatenate([[], *(values[name].ravel() for name in names)])
+    end = 0
+    for name in names:
+        start, end = end, end + values[name].size
+        values[name] = packed[start:end].reshape(values[name].shape)
+    return packed
+
+
+@inner
+def _size(prior: Hierarchy, level: int, row: int, cell: int) -> float:
+    size, first = prior.fixed[row, cell], prior.levels[level, 1]
+    for which in range(first, prior.levels[level + 1, 1]):
+        size += prior.strengths[which] * prior.rows[prior.parents[row, which - first], cell]
+    return float(size)
+
+
+@inner
+def _evidence(prior: Hierarchy, level: int) -> float:
+    """The log-probability of a level's counts, with its own rows integrated out."""
+    evidence = 0.0
+    for row in range(prior.levels[level, 0], prior.levels[level + 1, 0]):
+        row_size, row_count, ratio = 0.0, 0.0, 1.0
+        for cell in range(prior.rows.shape[1]):
+            size, count = _size(prior, level, row, cell), prior.counts[row, cell]
+            row_size, row_count = row_size + size, row_count + count
+            if count > 8 or ratio > 1e200 or ratio < 1e-200:
+                evidence += math.lgamma(size + count) - math.lgamma(size) if count > 0 else 0.0
+                continue
+            for seated in range(int(count)):
+                ratio *= size + seated
+        if row_count > 0:
+            evidence += math.log(ratio) + math.lgamma(row_size) - math.lgamma(row_size + row_count)
+    return evidence
+
+
+@inner
+def _draw_strengths(prior: Hierarchy, level: int, tuning: bool, rng: Generator) -> None:
+    evidence = _evidence(prior, level)
+    for which in range(prior.levels[level, 1], prior.levels[level + 1, 1]):
+        before = prior.strengths[which]
+        distance = math.log(before / prior.priors[which, 0])
+        leap = prior.strides[which] * (2 * rng.random() - 1)
+        prior.strengths[which] = before * math.exp(leap)
+        proposed = _evidence(prior, level)
+        gain = proposed - evidence - leap * (distance + leap / 2) / prior.priors[which, 1] ** 2
+        accepted = -rng.standard_exponential() < gain
+        if accepted:
+            evidence = proposed
+        else:
+            prior.strengths[which] = before
+        if tuning:
+            prior.strides[which] *= 1.15 if accepted else 0.9
+
+
+@inner
+def _tell_parents(prior: Hierarchy, level: int, key: np.uint64) -> None:
+    """Seat each count in a Chinese restaurant: every table that a parent opens counts for it."""
+    first, n_parents = prior.levels[level, 1], prior.levels[level + 1, 1] - prior.levels[level, 1]
+    used = 0
+    for row in range(prior.levels[level, 0], prior.levels[level + 1, 0]):
+        one, other = prior.parents[row, 0], prior.parents[row, 1]
+        for cell in range(prior.rows.shape[1]):
+            size, count = _size(prior, level, row, cell), prior.counts[row, cell]
+            of_one = prior.strengths[first] * prior.rows[one, cell]
+            of_both = size - prior.fixed[row, cell] if n_parents > 1 else of_one
+            early = int(min(count, 32 + 64 * size))
+            to_one = to_either = 0
+            for customer in range(early):
+                point = uniform(key, used + customer) * (size + customer)
+                to_one += point < of_one
+                to_either += point < of_both
+            used += early
+            # Once new tables are rare, leap to the next customer who might open one.
+            seated = float(early)
+            while seated < count:
+                bound = size / (size + seated)
+                seated += math.floor(math.log1p(-uniform(key, used)) / math.log1p(-bound))
+                point = uniform(key, used + 1) * (size + seated) * bound
+                to_one += (seated < count) & (point < of_one)
+                to_either += (seated < count) & (point < of_both)
+                used, seated = used + 2, seated + 1
+            prior.counts[one, cell] += to_one
+            prior.counts[other, cell] += to_either - to_one
+
+
+@inner
+def draw_rows(prior: Hierarchy, tuning: bool, rng: Generator) -> None:
+    """Given the counts of moves, draw strengths going up the levels, and rows coming down."""
+    n_levels, n_states = len(prior.levels) - 1, prior.rows.shape[1]
+    for row in range(prior.levels[1, 0], len(prior.rows)):
+        for cell in range(n_states):
+            prior.counts[row, cell] = 0.0
+    for level in range(n_levels):
+        if prior.levels[level + 1, 1] > prior.levels[level, 1]:
+            _draw_strengths(prior, level, tuning, rng)
+            _tell_parents(prior, level, new_key(rng))
+    for level in range(n_levels - 1, -1, -1):
+        for row in range(prior.levels[level, 0], prior.levels[level + 1, 0]):
+            for cell in range(n_states):
+                prior.rows[row, cell] = _size(prior, level, row, cell) + prior.counts[row, cell]
+            to_dirichlet(prior.rows[row], rng)

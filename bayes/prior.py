@@ -12,7 +12,6 @@ from treatwise.core.cohort import Cohort
 from treatwise.core.errors import InputError
 from treatwise.inference.structure import SMALLEST_SD, Structure
 
-
 type LogNormal = tuple[float, float]
 """A log-normal prior: its median, and the standard deviation of its logarithm."""
 
@@ -98,3 +97,8 @@ class Prior:
         if self.standardise:
             return centre, NORMAL_SCALE * spread, SMALLEST_SD * spread
         return np.zeros_like(centre), np.full_like(centre, NORMAL_SCALE), np.zeros_like(centre)
+
+    def standard_normal(self, centre: Floats, spread: Floats) -> Floats:
+        """The same three, for values standardised by `centre` and `spread`: (3, variable)."""
+        location, scale, least = self.normal(centre, spread)
+        return np.array([location - centre, scale, least]) / spread

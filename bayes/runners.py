@@ -81,11 +81,13 @@ def run_gibbs_alone(problem: Problem, starts: list[Values], schedule: Schedule, 
     for number, rng in enumerate(np.random.default_rng(seed).spawn(len(starts))):
         rng.integers(2**30)  # as `pm.sample` does, so that both give the same draws
         chain = Chain(problem, starts[number])
-        chain.advance(schedule.tune * schedule.thin, True, rng)
+        for _ in range(schedule.tune):
+            chain.advance(schedule.thin, True, rng)
         for draw in range(schedule.draws):
             log_likelihood[number, draw] = chain.advance(schedule.thin, False, rng)
-            for name in names:
-                values[name][number, draw] = chain.values[name]
+            for name, value in chain.values.items():
+                if name in values:
+                    values[name][number, draw] = value
     return Trace(values, {"log_likelihood": log_likelihood})
 
 

@@ -28,7 +28,7 @@ from treatwise.inference.structure import Structure
 N_STARTS = 20
 STRAGGLER = 10.0
 """A start or a chain this much log-likelihood below the best is in a mode that does not matter."""
-PATIENCE = 150.0
+PATIENCE = 20.0
 """Roughly the most CPU seconds that one longer run may take."""
 MOST_THIN = 200
 
@@ -161,15 +161,18 @@ def chain_starts(
 
 
 def _first_thin(problem: Problem) -> int:
+    """Enough sweeps to outweigh the cost of recording a draw, and more where states are hidden."""
     structure = problem.structure
-    return (4 if structure.hidden else 1) * (4 if structure.mixed else 1)
+    if structure.n_classes == 1 and not len(problem.records.stretches):
+        return 1
+    return max(int(4e-4 / _seconds_per_sweep(problem)), 4 ** (structure.hidden + structure.mixed))
 
 
 def _seconds_per_sweep(problem: Problem) -> float:
     """A rough cost. Timing the run instead would make its draws depend on the machine."""
     records, n_states = problem.records, problem.fixed_counts.shape[-1]
     per_class = records.design.nnz + 2 * n_states**2 * int(records.stretches.lengths.sum())
-    return 2e-4 + 0.6e-9 * problem.structure.n_classes * per_class
+    return 2e-5 + 0.6e-9 * problem.structure.n_classes * per_class
 
 
 def _shortfall(state: Convergence, n_draws: int) -> float:

@@ -31,9 +31,10 @@ class ConjugateGibbs(BlockedStep):
 
     def step(self, point: Values) -> tuple[Values, list[dict[str, float]]]:
         if self.chain is None:
-            start = {name.removesuffix(FREE): value.copy() for name, value in point.items()}
+            start = {name.removesuffix(FREE): value for name, value in point.items()}
             self.chain = Chain(self.problem, start)
         log_likelihood = self.chain.advance(self.thin, self.tune, self.rng)
         # The trace reads the point by position, so its order must stay.
-        updated = {name: self.chain.values[name.removesuffix(FREE)] for name in point}
+        values = self.chain.values
+        updated = {name: values[name.removesuffix(FREE)] for name in point}
         return updated, [{"log_likelihood": log_likelihood}]

@@ -1,0 +1,160 @@
+"""The Gibbs sweep: draw what is latent given the parameters, then the parameters given that."""
+
+import math
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from numpy.random import Generator
+
+from treatwise.bayes import assignment, blends, hierarchy, paths, variates
+from treatwise.bayes.assignment import (
+    Assignment,
+    Profiles,
+    draw_classes,
+    draw_profiles,
+    tabulate_profiles,
+)
+from treatwise.bayes.blends import Blends, draw_memberships, tabulate_pull
+from treatwise.bayes.hierarchy import Hierarchy, draw_rows
+from treatwise.bayes.paths import Emissions, Paths, draw_emissions, draw_paths
+from treatwise.bayes.variates import new_key, to_dirichlet
+from treatwise.core import filtering
+from treatwise.core.arrays import Floats
+from treatwise.core.filtering import filter_into, inner, kernel
+
+
+class Classes(NamedTuple):
+    """The class weights and starts, and where their columns begin in the design.
+
+    start_tables  how many different starts are learned: none, one for all, or one for each class
+    """
+
+    weight: Floats
+    weight_prior: float
+    start: Floats
+    start_counts: Floats
+    start_tables: int
+    first_start: int
+    first_move: int
+    first_stretch: int
+
+
+@inner
+def _tabulate_moves(classes: Classes, rows: Floats, table: Floats) -> None:
+    n_moves, flat = classes.first_stretch - classes.first_move, rows.reshape(-1)
+    for k in range(len(classes.weight)):
+        for state in range(classes.first_move - classes.first_start):
+            table[classes.first_start + state, k] = math.log(classes.start[k, state])
+        for move in range(n_moves):
+            table[classes.first_move + move, k] = math.log(flat[k * n_moves + move] + 1e-300)
+
+
+@inner
+def _count_moves(classes: Classes, totals: Floats, counts: Floats) -> None:
+    """Begin the counts with the starts and moves that were seen outright."""
+    n_moves, flat = classes.first_stretch - classes.first_move, counts.reshape(-1)
+    counts.fill(0.0)
+    classes.start_counts.fill(0.0)
+    for k in range(len(totals)):
+        for state in range(classes.first_move - classes.first_start):
+            classes.start_counts[k, state] = totals[k, classes.first_start + state]
+        for move in range(n_moves):
+            flat[k * n_moves + move] = totals[k, classes.first_move + move]
+
+
+@inner
+def _add_starts(classes: Classes, counts: Floats) -> None:
+    for k in range(len(counts)):
+        for state in range(counts.shape[1]):
+            classes.start_counts[k, state] += counts[k, state]
+
+
+@inner
+def _draw_starts(classes: Classes, rng: Generator) -> None:
+    start, (n_classes, n_states) = classes.start, classes.start.shape
+    if not classes.start_tables:
+        return
+    start.fill(1.0)
+    for k in range(n_classes):
+        for state in range(n_states):
+            start[k % classes.start_tables, state] += classes.start_counts[k, state]
+    for k in range(n_classes):
+        if k < classes.start_tables:
+            to_dirichlet(start[k], rng)
+        for state in range(n_states):
+            start[k, state] = start[k % classes.start_tables, state]
+
+
+@inner
+def _tabulate_stretches(unseen: Paths, first_column: int, table: Floats) -> None:
+    of_stretches = unseen.log_likelihood
+    filter_into(
+        unseen.distinct, unseen.bases, unseen.one_basis, unseen.scratch, of_stretches, unseen.belief
+    )
+    for k in range(len(of_stretches)):
+        for stretch in range(of_stretches.shape[1]):
+            table[first_column + stretch, k] = max(of_stretches[k, stretch], -1e30)
+
+
+def _compile(sources: int) -> Callable[..., float]:
+    @kernel
+    def sweep(
+        n_sweeps: int,
+        tuning: bool,
+        classes: Classes,
+        patients: Assignment,
+        profiles: Profiles,
+        prior: Hierarchy,
+        unseen: Paths | None,
+        emissions: Emissions | None,
+        mixed: Blends | None,
+        rng: Generator,
+    ) -> float:
+        """Sweep in place, and return the last log-likelihood. What is None is never compiled."""
+        weight, totals, table = classes.weight, patients.totals, patients.table
+        n_classes, log_likelihood = len(weight), 0.0 * sources
+        for _ in range(n_sweeps):
+            tabulate_profiles(profiles, weight, table)
+            if mixed is None:
+                _tabulate_moves(classes, prior.rows, table)
+                if unseen is not None and n_classes > 1:
+                    _tabulate_stretches(unseen, classes.first_stretch, table)
+                log_likelihood = draw_classes(patients, new_key(rng))
+                for k in range(n_classes):
+                    weight[k] = classes.weight_prior + totals[k, 0]
+                to_dirichlet(weight, rng)
+            _count_moves(classes, totals, prior.counts)
+
+            if unseen is not None:
+                if mixed is None:
+                    for stretch in range(len(unseen.owner)):
+                        unseen.mixture.first[stretch] = patients.classes[unseen.owner[stretch]]
+                of_paths = draw_paths(unseen, rng)
+                _add_starts(classes, unseen.counts.start)
+                if emissions is not None:
+                    draw_emissions(emissions, unseen, rng)
+                if n_classes == 1:
+                    log_likelihood += of_paths
+                if mixed is not None:
+                    log_likelihood, usage = of_paths, unseen.usage
+                    if len(patients.extra):
+                        tabulate_pull(mixed.sizes, usage, patients.extra)
+                        draw_classes(patients, new_key(rng))
+                    shares = unseen.mixture.shares
+                    draw_memberships(mixed, usage, patients.classes, totals, shares, rng)
+                    for k in range(n_classes):
+                        weight[k] = mixed.sizes[k]
+
+            draw_rows(prior, tuning, rng)
+            _draw_starts(classes, rng)
+            draw_profiles(profiles, totals, rng)
+        return log_likelihood
+
+    return sweep  # type: ignore[no-any-return]
+
+
+# Numba's cache notices changes to this file and to a closure, but not to the files that it calls.
+_CALLED = (assignment, blends, filtering, hierarchy, paths, variates)
+sweep = _compile(zlib.crc32(b"".join(Path(str(m.__file__)).read_bytes() for m in _CALLED)))
