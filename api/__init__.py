@@ -17,6 +17,7 @@ _MODULE_OF = {
     "CurveSubtypes": "inference.subtypes",
     "DirichletPomdp": "robust.uncertain",
     "Draws": "core.draws",
+    "Economics": "studies.economics",
     "GaussianSmoother": "inference.smoothing",
     "InputError": "core.errors",
     "IntervalPomdp": "robust.intervals",
@@ -52,12 +53,29 @@ _MODULE_OF = {
     "merged": "robust.merging",
     "most_likely_path": "inference.states",
     "observed_practice": "robust.rules",
+    "outlook": "patient_pages",
     "parse_pomdp": "robust.pomdp_reader",
     "plan": "robust.planning",
+    "plot_acceptability": "reports.economic_plots",
+    "plot_belief": "reports.patient_plots",
     "plot_belief_triangle": "reports.policy_figures",
+    "plot_best": "reports.value_plots",
+    "plot_chains": "reports.model_plots",
+    "plot_classes": "reports.patient_plots",
+    "plot_course": "reports.patient_plots",
+    "plot_evpi": "reports.economic_plots",
+    "plot_fans": "reports.patient_plots",
     "plot_frontier": "reports.policy_figures",
     "plot_graph": "reports.policy_figures",
+    "plot_history": "reports.patient_plots",
+    "plot_information": "reports.economic_plots",
+    "plot_outcomes": "reports.value_plots",
+    "plot_plane": "reports.economic_plots",
     "plot_policy": "reports.policy_figures",
+    "plot_strategies": "reports.value_plots",
+    "plot_tornado": "reports.economic_plots",
+    "plot_transitions": "reports.model_plots",
+    "plot_uncertainty": "reports.value_plots",
     "random_world": "core.simulation",
     "read_pomdp": "robust.pomdp_reader",
     "sequence": "robust.graphs",
@@ -71,6 +89,7 @@ _MODULE_OF = {
     "subtypes": "subtyping",
     "switch_at": "robust.graphs",
     "threshold": "robust.graphs",
+    "variance_split": "studies.uncertainty",
     "write_policy": "robust.pomdp_writer",
     "write_pomdp": "robust.pomdp_writer",
 }
@@ -97,10 +116,27 @@ if TYPE_CHECKING:
     from treatwise.inference.trajectory_simulation import (
         simulate_trajectories as simulate_trajectories,
     )
+    from treatwise.patient_pages import outlook as outlook
+    from treatwise.reports.economic_plots import plot_acceptability as plot_acceptability
+    from treatwise.reports.economic_plots import plot_evpi as plot_evpi
+    from treatwise.reports.economic_plots import plot_information as plot_information
+    from treatwise.reports.economic_plots import plot_plane as plot_plane
+    from treatwise.reports.economic_plots import plot_tornado as plot_tornado
+    from treatwise.reports.model_plots import plot_chains as plot_chains
+    from treatwise.reports.model_plots import plot_transitions as plot_transitions
+    from treatwise.reports.patient_plots import plot_belief as plot_belief
+    from treatwise.reports.patient_plots import plot_classes as plot_classes
+    from treatwise.reports.patient_plots import plot_course as plot_course
+    from treatwise.reports.patient_plots import plot_fans as plot_fans
+    from treatwise.reports.patient_plots import plot_history as plot_history
     from treatwise.reports.policy_figures import plot_belief_triangle as plot_belief_triangle
     from treatwise.reports.policy_figures import plot_frontier as plot_frontier
     from treatwise.reports.policy_figures import plot_graph as plot_graph
     from treatwise.reports.policy_figures import plot_policy as plot_policy
+    from treatwise.reports.value_plots import plot_best as plot_best
+    from treatwise.reports.value_plots import plot_outcomes as plot_outcomes
+    from treatwise.reports.value_plots import plot_strategies as plot_strategies
+    from treatwise.reports.value_plots import plot_uncertainty as plot_uncertainty
     from treatwise.results import analyze as analyze
     from treatwise.robust.advice import advise as advise
     from treatwise.robust.evaluation import evaluate as evaluate
@@ -140,9 +176,11 @@ if TYPE_CHECKING:
     from treatwise.studies.analysis import Analysis as Analysis
     from treatwise.studies.decision import Settings as Settings
     from treatwise.studies.decision import decide as decide
+    from treatwise.studies.economics import Economics as Economics
     from treatwise.studies.runner import SimulationStudy as SimulationStudy
     from treatwise.studies.saving import load as load
     from treatwise.studies.subtypes_model import load_subtypes as load_subtypes
+    from treatwise.studies.uncertainty import variance_split as variance_split
     from treatwise.subtyping import subtypes as subtypes
 
 

@@ -52,7 +52,15 @@ def analyze(study: Path, /, *, out: Path) -> None:
 
 
 @app.command
-def recommend(results: Path, table: Path, /, *, out: Path) -> None:
+def recommend(
+    results: Path,
+    table: Path,
+    /,
+    *,
+    out: Path,
+    pages: Path | None = None,
+    patient: list[str] | None = None,
+) -> None:
     """Advise new patients from saved results, without refitting.
 
     Parameters
@@ -63,6 +71,10 @@ def recommend(results: Path, table: Path, /, *, out: Path) -> None:
         The patients, laid out like the study's table. A first visit is enough.
     out
         The CSV file for the advice.
+    pages
+        A folder in which to write a page for each patient.
+    patient
+        Write a page for this patient only. May be repeated.
     """
     from treatwise.core.labels import counted
     from treatwise.core.writing import write_csv, writing_file
@@ -70,12 +82,20 @@ def recommend(results: Path, table: Path, /, *, out: Path) -> None:
 
     if out.resolve() in [table.resolve(), *((results / name).resolve() for name in FILES)]:
         raise InputError(f"The advice would replace {out}. Give `--out` another name.")
+    if patient and pages is None:
+        raise InputError("`--patient` chooses pages to write. Add `--pages FOLDER`.")
     saved = load(results)
     with writing_file(out) as draft:
         patients, account = saved.read(table)
         print(account, flush=True)
         write_csv(saved.recommend(patients), draft)
+        if pages is not None:
+            from treatwise.patient_pages import write_pages
+
+            written = write_pages(saved, patients, pages, patient)
     print(f"\n{saved.verdict.headline}\nAdvice for {counted(len(patients), 'patient')}: {out}")
+    if pages is not None:
+        print(f"{counted(written, 'patient page')}: {pages}")
 
 
 @app.command

@@ -76,7 +76,7 @@ def strategies(analysis: "Analysis") -> Section:
         "advised": advised,
         "sensitivity": sensitivity,
         "unfit": [terms.named(name) for name in terms.treatments if name not in main.ranking],
-        "percentile": f"{100 * risk:g}%",
+        "risk": f"{100 * risk:g}%",
         "n_draws": len(decision.draws),
         "held_out": not np.isin(fingerprints(decision.draws), decision.policy.seen).any(),
     }
@@ -145,8 +145,11 @@ def economics(analysis: "Analysis") -> Section:
     if compared and rewards.has_costs:
         plots += [economic_plots.plot_plane(analysis), economic_plots.plot_acceptability(analysis)]
         plots += [economic_plots.plot_evpi(analysis)]
+    settled = compared and analysis.information["Everything"] == 0
+    if compared and not settled:
+        plots += [economic_plots.plot_information(analysis)]
     if compared:
-        plots += [economic_plots.plot_information(analysis), economic_plots.plot_tornado(analysis)]
+        plots += [economic_plots.plot_tornado(analysis)]
     inputs: dict[str, dict[str, str]] = {}
     for item in rewards.inputs(draws.bands, draws.treatments):
         error = f" (SE {item.se:,.10g})" if item.se else ""
@@ -156,6 +159,7 @@ def economics(analysis: "Analysis") -> Section:
     context = {
         "terms": terms,
         "rewards": rewards,
+        "settled": settled,
         "settings": analysis.study.decision,
         "increments": _increments(analysis, terms) if rewards.has_costs else None,
         "plots": plots,

@@ -51,7 +51,6 @@ def data_flow(analysis: "Analysis") -> Section:
         "Rows used": account.rows_used,
         "Patients": len(cohort),
         "Patients with an outcome after their start": int((cohort.last_visit > 0).sum()),
-        "Moves between neighbouring observed steps": int(cohort.transition_counts().sum()),
     }
     context = {
         "terms": terms,
@@ -94,7 +93,7 @@ def causes(analysis: "Analysis") -> Section | None:
         "on_few": float(np.mean(behind < FEW_OUTCOMES)),
         "on_none": float(np.mean(behind == 0)),
     }
-    return Section("Cause, and the records behind the advice", "analysis_causes.html", context)
+    return Section("Causal status and support", "analysis_causes.html", context)
 
 
 def patients(analysis: "Analysis") -> Section | None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jinja2
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from treatwise.reports import numbers
 
@@ -43,6 +43,11 @@ def page(title: str, lead: Section, sections: list[Section], *, subtitle: str = 
     return str(render("page.html", title=title, subtitle=subtitle, lead=lead, sections=sections))
 
 
+def _prose(sentence: str) -> Markup:
+    """Set the study's keys, which messages for the terminal put in backticks, as code."""
+    return Markup(re.sub(r"(?<= )`([a-z_]+)`", r"<code>\1</code>", str(escape(sentence))))
+
+
 def _columns(frame: "pd.DataFrame") -> list[dict[str, Any]]:
     """Each column as text, with its numbers written to the same places."""
     columns = []
@@ -66,6 +71,7 @@ def _environment() -> jinja2.Environment:
     )
     for name in ("number", "percent", "chance", "listed", "counted"):
         environment.filters[name] = getattr(numbers, name)
+    environment.filters["prose"] = _prose
     environment.globals.update(
         span=numbers.span, columns_of=_columns, version=version("treatwise"), zip=zip
     )

@@ -120,7 +120,8 @@ def rows_height(names: Sequence[object]) -> float:
 
 def plain_ticks(axis: Any, *, percent: bool = False, integer: bool = False, most: int = 5) -> None:
     """A few ticks on ``axes.xaxis`` or ``axes.yaxis``, written out in full."""
-    axis.set_major_locator(MaxNLocator(most, steps=[1, 2, 5, 10], integer=integer))
+    steps = [1, 2, 5, 10] if integer else [1, 2, 2.5, 5, 10]
+    axis.set_major_locator(MaxNLocator(most, steps=steps, integer=integer))
     scale, unit = (100, "%") if percent else (1, "")
     axis.set_major_formatter(
         FuncFormatter(lambda x, _: f"{round(x * scale, 10) + 0:,.10g}{unit}".replace("-", "−"))

@@ -1,5 +1,6 @@
 """A study's own words, units and colours, so that every table and figure uses the same ones."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -58,6 +59,12 @@ class Terms:
             return f"“{name}”"
         return name if self.others[name] == "practice" else f"the {name}"
 
+    def typeset(self, sentence: str) -> str:
+        """Give the labels in a sentence for the terminal the quotation marks of the page."""
+        for label in (*self.treatments, *self.study.states.names):
+            sentence = sentence.replace(f'"{label}"', f"“{label}”")
+        return sentence
+
     @property
     def health(self) -> str:
         return self.study.data.reward or "QALYs"
@@ -112,10 +119,12 @@ class Terms:
 def supported_places(per_draw: Floats) -> int:
     """The decimals that the spread of some draws (draw, ...) gives meaning to."""
     widths = np.ptp(np.quantile(per_draw, [0.05, 0.95], axis=0), axis=0)
-    return min(places(widths, 2), places(per_draw, 6)) if widths.any() else places(per_draw)
+    varies = np.max(widths) > 1e-9 * np.abs(per_draw).max()
+    return min(places(widths, 2), places(per_draw, 6)) if varies else places(per_draw)
 
 
 def estimate(per_draw: Floats, decimals: int, *, signed: bool = False) -> str:
     """A mean and, in brackets, its 90% interval."""
     lower, upper = np.quantile(per_draw, [0.05, 0.95])
-    return f"{number(per_draw.mean(), decimals, signed=signed)} ({span(lower, upper, decimals)})"
+    mean = number(per_draw.mean(), decimals, signed=signed)
+    return mean if math.isclose(lower, upper) else f"{mean} ({span(lower, upper, decimals)})"

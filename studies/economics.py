@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from treatwise.core.arrays import Floats
+from treatwise.robust.limits import position
 
 
 class Bcea(NamedTuple):
@@ -65,7 +66,7 @@ class Economics:
 
     def increments(self, reference: str) -> tuple[Floats, Floats]:
         """Extra health and extra cost over `reference`, paired by draw."""
-        column = [self.strategies.index(reference)]
+        column = [position(reference, self.strategies, "strategy")]
         return self.health - self.health[:, column], self.cost - self.cost[:, column]
 
     def acceptability(self, prices: ArrayLike | None = None) -> pd.DataFrame:
@@ -95,8 +96,10 @@ class Economics:
 
     def _prices(self, prices: ArrayLike | None) -> pd.Index:
         if prices is None:
-            top = 2.5 * self.willingness_to_pay or 2 * self.to_frame()["ratio"].fillna(0.5).max()
-            prices = np.linspace(0, top, 101)
+            # The choice changes at each ratio, and that is also where information is worth most.
+            turns = self.to_frame()["ratio"].dropna().to_numpy() * (1 + 1e-9)
+            top = 2.5 * self.willingness_to_pay or 2 * turns.max(initial=0.5)
+            prices = np.union1d(np.linspace(0, top, 101), turns[turns < top])
         return pd.Index(np.atleast_1d(prices), name="willingness_to_pay")
 
 

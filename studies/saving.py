@@ -28,7 +28,8 @@ if TYPE_CHECKING:
 FORMAT = 1
 REPORT, SUMMARY, POSTERIOR = "report.html", "summary.json", "posterior.nc"
 POLICY, ADAPTIVE_POLICY, PATIENTS = "policy.json", "adaptive-policy.json", "patients.csv"
-FILES = (REPORT, SUMMARY, POSTERIOR, POLICY, ADAPTIVE_POLICY, PATIENTS)
+HEALTH, COSTS = "bcea-eff.csv", "bcea-cost.csv"
+FILES = (REPORT, SUMMARY, POSTERIOR, POLICY, ADAPTIVE_POLICY, PATIENTS, HEALTH, COSTS)
 
 _DRAWS, _VALUES = "decision_draws", "strategy_values"
 _CLOCK_READINGS = ("created_at", "sampling_time")
@@ -76,6 +77,9 @@ def write_results(analysis: "Analysis", folder: Path) -> None:
     if analysis.policy is not analysis.decision.policy:
         (folder / ADAPTIVE_POLICY).write_text(analysis.decision.policy.to_json(), "utf-8")
     write_csv(analysis.patients, folder / PATIENTS)
+    if analysis.rewards.has_costs:
+        for name, frame in zip((HEALTH, COSTS), analysis.economics.to_bcea(), strict=True):
+            write_csv(frame, folder / name)
 
     tree = analysis.idata.copy()
     tree[_DRAWS], tree[_VALUES] = analysis.draws.to_dataset(), analysis.values.to_dataset()
