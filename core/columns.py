@@ -29,7 +29,7 @@ def read_outcomes(
         return places.astype(np.int8), None
     scores = table.numbers(column, missing)
     if states.range is None:
-        check_for_missing_codes(table, column, missing, [0, *states.cuts], "give the true `range`")
+        check_for_missing_codes(table, column, scores, [0, *states.cuts], "give the true `range`")
     else:
         low, high = states.range
         table.refuse(
@@ -59,21 +59,17 @@ def describe_bins(states: States) -> dict[str, str]:
 
 
 def check_for_missing_codes(
-    table: Table, column: str, missing: Sequence[str], plausible: Sequence[float], otherwise: str
+    table: Table, column: str, values: Floats, plausible: Sequence[float], otherwise: str
 ) -> None:
     """Refuse a 999 or a -9 that stands far from every other value, and from `plausible` ones."""
-    values, _ = table.distinct_numbers(column, missing)
     is_code = np.isin(values, [-9, *_USUAL_MISSING_CODES])
+    if not is_code.any():
+        return
     others = np.append(values[~is_code & np.isfinite(values)], plausible)
     low, high = others.min(), others.max()
     lone = (values > high + (high - low)) | (values < (0 if low >= 0 else low - (high - low)))
-    if (is_code & lone).any():
-        table.refuse(
-            column,
-            table.columns[column].spread(is_code & lone, False),
-            'which is far from the other values and looks like a code for "not measured"',
-            f"Add it to `missing`. If it is real, {otherwise}.",
-        )
+    why = 'which is far from the other values and looks like a code for "not measured"'
+    table.refuse(column, is_code & lone, why, f"Add it to `missing`. If it is real, {otherwise}.")
 
 
 def read_known(

@@ -81,7 +81,7 @@ def read_covariates(
                 _check_is_no_quantity(source, name, names)
         else:
             cells = source.numbers(name, missing)
-            _check_for_codes(source, name, missing)
+            _check_for_codes(source, name, cells)
         values[name] = one_per_patient(source, name, cells, owners, _NOT_BASELINE)
         unknown = np.isnan(values[name]) if cells.dtype.kind == "f" else values[name] < 0
         if unknown.all() and schema is None:
@@ -127,10 +127,10 @@ def _check_is_no_quantity(table: Table, column: str, levels: pd.Index) -> None:
         )
 
 
-def _check_for_codes(table: Table, column: str, missing: tuple[str, ...]) -> None:
+def _check_for_codes(table: Table, column: str, values: np.ndarray) -> None:
     # An age of 99 is plausible whatever the other ages are.
     otherwise = "change the column's units, or list it in `categorical`"
-    check_for_missing_codes(table, column, missing, [0, 99], otherwise)
+    check_for_missing_codes(table, column, values, [0, 99], otherwise)
 
 
 def _matched(second: Table, patients: Labelled, layout: Layout, account: Account) -> Labelled:

@@ -24,20 +24,13 @@ class AmbiguousCellError(Exception):
 
 def parse_numbers(text: pd.Index, decimal: str | None, commas_may_be_decimal: bool) -> Floats:
     """Read numbers, with NaN for anything else. The decimal mark is the column's own."""
-    text = text.str.replace("\u2212", "-").str.replace(
-        r"([0-9])[ '’]([0-9]{3})", r"\1\2", regex=True
-    )
-    decimal = decimal or _decimal_mark(text, commas_may_be_decimal)
-    grouping = "." if decimal == "," else ","
-    grouped = _matches(text, _thousands(grouping) + rf"(\{decimal}[0-9]*)?")
-    if grouped.any():
-        text = text.where(~grouped, text.str.replace(grouping, ""))
-    if decimal == ",":
-        text = text.str.replace(".", "?").str.replace(",", ".")
-    numbers = np.full(len(text), np.nan)
     sound = _matches(text, _NUMBER)
+    if decimal == "," or commas_may_be_decimal or not (sound | (text == "")).all():
+        text = _with_plain_points(text, decimal, commas_may_be_decimal)
+        sound = _matches(text, _NUMBER)
+    numbers = np.full(len(text), np.nan)
     numbers[sound] = text[sound].astype("float64[pyarrow]").to_numpy(float)
-    return np.where(np.isfinite(numbers), numbers, np.nan)
+    return numbers
 
 
 def parse_numbered_visits(text: pd.Index) -> Floats | None:
@@ -99,6 +92,22 @@ def _date_formats(samples: pd.Index) -> Iterator[str]:
         if not (mark == "." and order.startswith(("%m", "%y"))):
             yield order.replace("_", mark) + clock
     yield "%d%b%Y"
+
+
+def _with_plain_points(
+    text: pd.Index, decimal: str | None, commas_may_be_decimal: bool
+) -> pd.Index:
+    text = text.str.replace("\u2212", "-").str.replace(
+        r"([0-9])[ '’]([0-9]{3})", r"\1\2", regex=True
+    )
+    decimal = decimal or _decimal_mark(text, commas_may_be_decimal)
+    grouping = "." if decimal == "," else ","
+    grouped = _matches(text, _thousands(grouping) + rf"(\{decimal}[0-9]*)?")
+    if grouped.any():
+        text = text.where(~grouped, text.str.replace(grouping, ""))
+    if decimal == ",":
+        text = text.str.replace(".", "?").str.replace(",", ".")
+    return text
 
 
 def _decimal_mark(text: pd.Index, commas_may_be_decimal: bool) -> str:

@@ -32,6 +32,7 @@ from treatwise.core.labels import (
 type Source = str | Path | pd.DataFrame
 
 _LARGEST_NUMBER = 1e100  # its square is still finite
+_LONG_COLUMN = 100_000
 _EMPTY_MARKS = ("", "na", "n/a", "#n/a", "nan", "<na>", "null", "#null!", ".")
 
 
@@ -290,7 +291,7 @@ def read_table(
 
 def _factorised(cells: pd.Series, value_labels: dict[object, str], key: str, source: str) -> Column:
     try:
-        codes, values = cells.factorize()
+        codes, values = _listed(cells) if _are_measurements(cells) else cells.factorize()
     except TypeError:
         raise InputError(
             f"{source}: column {quoted(key)} holds lists or the like. Give one value in each cell."
@@ -300,6 +301,19 @@ def _factorised(cells: pd.Series, value_labels: dict[object, str], key: str, sou
     if isinstance(values, pd.PeriodIndex):
         values = values.to_timestamp()
     return Column(codes.astype(np.int32), values, value_labels)
+
+
+def _are_measurements(cells: pd.Series) -> bool:
+    """Whether a long column holds fractions that hardly repeat, which factorising cannot shrink."""
+    if len(cells) < _LONG_COLUMN:
+        return False
+    sample = as_labels(pd.Index(cells.iloc[:: len(cells) // 10_000].dropna()).unique())
+    return bool(sample.str.fullmatch(r"-?[0-9]+[.,][0-9]{5,}").sum() > 5_000)
+
+
+def _listed(cells: pd.Series) -> tuple[Ints, pd.Index]:
+    given = cells.notna().to_numpy()
+    return np.where(given, np.cumsum(given, dtype=np.int32) - 1, -1), pd.Index(cells.dropna())
 
 
 def _without_filler(table: Table) -> Table:

@@ -211,6 +211,15 @@ def test_stored_dates_are_times_but_not_numbers(kind):
         table.numbers("x")
 
 
+@pytest.mark.parametrize("name", ["scores.csv", "scores.parquet"])
+def test_a_long_column_of_measurements_is_read_exactly(tmp_path, name):
+    scores = np.random.default_rng(0).normal(size=100_000)
+    scores[::9] = np.nan
+    frame = pd.DataFrame({"id": 1, "x": scores})
+    (frame.to_csv if name.endswith("csv") else frame.to_parquet)(tmp_path / name, index=False)
+    np.testing.assert_array_equal(read_table(tmp_path / name, ["id", "x"]).numbers("x"), scores)
+
+
 def test_labels_are_text_in_natural_order():
     found = column_of("dose 10", 1.0, "1", "dose 2", 1, "0001").labels("x")
     assert list(found.names) == ["0001", "1", "dose 2", "dose 10"]
