@@ -1,5 +1,6 @@
 """The command line. Commands import what they need when they run, so ``--help`` stays quick."""
 
+import io
 import shutil
 import sys
 import textwrap
@@ -71,6 +72,10 @@ def recommend(
         The patients, laid out like the study's table. A first visit is enough.
     out
         The CSV file for the advice.
+    covariates
+        A second table with the patients' covariates, where the study had one.
+    sheet
+        The sheet to read, if a workbook has several.
     pages
         A folder in which to write a page for each patient.
     patient
@@ -86,14 +91,18 @@ def recommend(
         raise InputError("`--patient` chooses pages to write. Add `--pages FOLDER`.")
     saved = load(results)
     with writing_file(out) as draft:
-        patients, account = saved.read(table)
+        patients, account = saved.read(table, covariates=covariates, sheet=sheet)
         print(account, flush=True)
-        write_csv(saved.recommend(patients), draft)
+        advice = saved.recommend(patients)
+        write_csv(advice, draft)
         if pages is not None:
             from treatwise.patient_pages import write_pages
 
             written = write_pages(saved, patients, pages, patient)
-    print(f"\n{saved.verdict.headline}\nAdvice for {counted(len(patients), 'patient')}: {out}")
+    print(f"\n{saved.verdict.headline}")
+    if len(saved.draws.treatments) > 1 and (bound := int((advice["options"] == 1).sum())):
+        print(f"For {counted(bound, 'patient')}, the limits on treatment leave only one option.")
+    print(f"Advice for {counted(len(patients), 'patient')}: {out}")
     if pages is not None:
         print(f"{counted(written, 'patient page')}: {pages}")
 
@@ -266,7 +275,15 @@ def subtypes(
 
 
 @app.command
-def assign(folder: Path, table: Path, /, *, out: Path) -> None:
+def assign(
+    folder: Path,
+    table: Path,
+    /,
+    *,
+    out: Path,
+    covariates: Path | None = None,
+    sheet: str | None = None,
+) -> None:
     """Give new patients one of the subtypes found earlier, without refitting.
 
     Parameters
@@ -336,6 +353,9 @@ def solve(
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A label that the terminal cannot show must not cost the user their results.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(sys.argv[1:] if arguments is None else arguments)
     except KeyboardInterrupt:

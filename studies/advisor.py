@@ -1,5 +1,6 @@
 """All that it takes to advise patients once a study is done. It holds no patient's record."""
 
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,26 +30,40 @@ class Advisor:
     policy: Policy
     support: pd.DataFrame
 
-    def read(self, table: Source) -> tuple[Cohort, Account]:
-        """Read patients from a file or DataFrame that is laid out like the study's table."""
+    def read(
+        self, table: Source, *, covariates: Source | None = None, sheet: str | None = None
+    ) -> tuple[Cohort, Account]:
+        """Read patients from a file or DataFrame that is laid out like the study's table.
+
+        covariates  a second table, where the study had a `covariate_file`
+        sheet       the sheet to read, if a workbook has several
+        """
         return read_patients(
             table,
             self.study,
             self.draws.treatments,
             self.draws.covariates,
             visit_times=self.account.visit_times,
+            covariate_table=covariates,
+            sheet=sheet,
         )
 
-    def recommend(self, patients: Source | Cohort) -> pd.DataFrame:
+    def recommend(
+        self,
+        patients: Source | Cohort,
+        *,
+        covariates: Source | None = None,
+        sheet: str | None = None,
+    ) -> pd.DataFrame:
         """Advise on the step after each patient's last visit, without refitting.
 
         The columns are those of `advise`, and `support`: the recorded outcomes of that treatment
         from the patient's state, or from any state if they have yet to be seen.
         """
         if not isinstance(patients, Cohort):
-            patients, account = self.read(patients)
+            patients, account = self.read(patients, covariates=covariates, sheet=sheet)
             if account.dropped:
-                print(account)
+                warnings.warn(str(account), stacklevel=2)
         rewards, seed = self.study.rewards(), self.study.model.seed
         advice = advise(self.policy, self.draws, rewards, patients, seed=seed)
         counts = np.vstack([self.support, self.support.sum()])

@@ -156,9 +156,15 @@ class Analysis:
         """Advice for the study's own patients."""
         return self.recommend(self.cohort)
 
-    def recommend(self, patients: Source | Cohort) -> pd.DataFrame:
+    def recommend(
+        self,
+        patients: Source | Cohort,
+        *,
+        covariates: Source | None = None,
+        sheet: str | None = None,
+    ) -> pd.DataFrame:
         """Advise patients in a file, DataFrame or cohort that is laid out like the study's."""
-        return self.advisor.recommend(patients)
+        return self.advisor.recommend(patients, covariates=covariates, sheet=sheet)
 
     def evaluate(
         self, draws: Draws | None = None, rewards: Rewards | None = None, part: Part = "value"

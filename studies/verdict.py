@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from treatwise.core.arrays import Floats
+from treatwise.core.cohort import UNTREATED
 from treatwise.core.dropout import dropouts, worst_state
 from treatwise.core.labels import counted
 from treatwise.core.study import Study
@@ -34,7 +35,8 @@ class Verdict:
 
     @property
     def paragraphs(self) -> list[str]:
-        parts = (self.headline, self.sureness, self.personalising, *self.caveats)
+        findings = [self.sureness, self.personalising]
+        parts = (self.headline, *(findings[::-1] if self.personalise else findings), *self.caveats)
         return [part for part in parts if part]
 
     @property
@@ -130,11 +132,21 @@ class _Wording:
             )
         if decision.settings.adaptive:
             return f"{finding} Patients are advised by the adaptive policy, as the study asks."
-        advice = f"{finding} The advice is {_named(decision.leader)}"
-        leader = decision.draws.treatments.index(decision.leader)
-        if decision.limits.allowed[:-1, :, leader].all():
+        return f"{finding} {self.advice()}"
+
+    def advice(self) -> str:
+        decision = self.decision
+        advice = f"The advice is {_named(decision.leader)}"
+        position = decision.draws.treatments.index(decision.leader)
+        allowed = decision.limits.allowed[:-1, :, position]
+        if not allowed[:, UNTREATED].all():
+            advice += ", in the states where the records and the study's rules let it be started"
+        if allowed.any(axis=0).all():
             return f"{advice}."
-        return f"{advice} wherever the records and the study's rules allow it to be started."
+        barred = "nobody made or that the study forbids"
+        if not decision.settings.forbidden_switches:
+            barred = "nobody in the data made"
+        return f"{advice}. Patients on another treatment are not advised a switch that {barred}."
 
     def caveats(self, converged: bool) -> Iterator[str]:
         decision, study = self.decision, self.study

@@ -50,7 +50,7 @@ def test_later_visits_leave_earlier_advice_as_it_was(case):
 
 
 def test_advice_agrees_with_the_forecast_and_the_memberships(case):
-    policy, draws, rewards, patients = case
+    policy, draws, _, patients = case
     advised = advise(*case)
     outlook = forecast(*case, rollouts=advice.ROLLOUTS, returns=True)
     ranges = ["outcome_low", "outcome_high"]
