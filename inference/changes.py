@@ -72,7 +72,7 @@ def short_term_rates(records: Trajectories, step: float) -> Trajectories:
     gaps = np.diff(records.time) / step
     close = neighbours(records) & (gaps >= 0.5) & (gaps < SHORT_TERM + 0.5)
     rates = np.diff(records.score)[close] / gaps[close]
-    return replace(records.where(np.append(close, False)), score=rates)
+    return replace(records.where(np.append(close, False)[: len(records.time)]), score=rates)
 
 
 def change_since_first(records: Trajectories, start: float, stop: float) -> Floats:
