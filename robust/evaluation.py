@@ -7,6 +7,7 @@ import numpy as np
 
 from treatwise.core.arrays import Floats, Ints
 from treatwise.core.cohort import Cohort
+from treatwise.core.conditioning import BLOCK_SIZE
 from treatwise.core.draws import Draws, Fit
 from treatwise.core.errors import InputError
 from treatwise.core.mixtures import as_classes
@@ -81,33 +82,27 @@ def values(
     """Evaluate several policies in the same draws, all of those given: (policy, draw)."""
     population = Population.of(draws, cohort)
     draws = as_classes(draws)
-    payoff = rewards.payoff(draws, part)
-    patient, state, mass = newcomers(population, draws)
+    switch, band = rewards.payoff(draws[0], part).switch, population.patients.outcome[:, None]
+    patient, state = np.nonzero(draws.hidden | (band < 0) | (band == np.arange(len(draws.states))))
     result, unrolled = np.empty((len(policies), len(draws))), []
     for value, policy in zip(result, policies, strict=True):
         if isinstance(policy, Rule):
             value[:] = rule_values(policy, draws, rewards, population, part)
         else:
             nodes = policy.first_nodes(population.patients)[patient]
-            unrolled.append((value, Unrolled.of(policy, draws, payoff.switch, nodes, state)))
-    for block in in_blocks(draws, payoff):
-        shares = mass[:, block.draws].reshape(len(patient), -1)
-        for value, sums in unrolled:
-            by_class = np.einsum("ic,ic->c", sums.run(block), shares)
-            value[block.draws] = by_class.reshape(-1, draws.n_classes).sum(axis=1)
+            unrolled.append((value, Unrolled.of(policy, draws, switch, nodes, state)))
+    size = max(1, BLOCK_SIZE // (len(band) * draws.start[0].size))
+    for begin in range(0, len(draws) if unrolled else 0, size):
+        some = draws[begin : begin + size]
+        mass = population.mass(some)[:, patient, :, state]
+        for block in in_blocks(some, rewards.payoff(some, part)):
+            shares = mass[:, block.draws].reshape(len(patient), -1)
+            for value, sums in unrolled:
+                by_class = np.einsum("ic,ic->c", sums.run(block), shares)
+                value[begin : begin + size][block.draws] = by_class.reshape(-1, some.n_classes).sum(
+                    1
+                )
     return result
-
-
-def newcomers(population: Population, draws: Draws) -> tuple[Ints, Ints, Floats]:
-    """Each (patient, state) that a newcomer can be, and its mass: (pair, draw, class)."""
-    band = population.patients.outcome[:, None]
-    patient, state = np.nonzero(draws.hidden | (band < 0) | (band == np.arange(len(draws.states))))
-    mass = np.empty((len(patient), len(draws), draws.n_classes))
-    size = max(1, 2_000_000 // (len(band) * draws.start[0].size))
-    for begin in range(0, len(draws), size):
-        part = slice(begin, begin + size)
-        mass[:, part] = population.mass(draws[part])[:, patient, :, state]
-    return patient, state, mass
 
 
 def node_values(

@@ -11,7 +11,7 @@ from treatwise.core.cohort import UNTREATED, Cohort
 from treatwise.core.errors import InputError
 
 LEADING_SHARE = 0.5
-"""A treatment can lead only if it may be started for this share of new patients."""
+"""A treatment can lead if it may be started for this share of newcomers, or as many as any."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -74,8 +74,7 @@ class Limits:
             allowed = np.where(supported.any(axis=-1, keepdims=True), supported, best_known)
             first = cohort.outcome[cohort.offsets[:-1]]
             arrivals = np.bincount(first[first >= 0], minlength=len(bands)) + 1e-9
-        # A band where no treatment has a record counts against none of them.
-        reach = (arrivals * supported[:, UNTREATED].any(axis=-1)) @ supported[:, UNTREATED]
+        reach = arrivals @ supported[:, UNTREATED]
         return cls(
             bands=bands,
             treatments=treatments,

@@ -31,6 +31,8 @@ from treatwise.robust.sequences import good_sequences
 
 CHOOSING_DRAWS = 500
 BACKUP_DRAWS = 64
+PROPOSALS = 10_000
+"""A cap on belief points times states times treatments: a step's work grows with its square."""
 PLANNING_TYPES = 3
 """Patient types per class on which a mixed-membership model is planned."""
 
@@ -179,7 +181,8 @@ class Problem:
         steps = int(np.clip(self.horizon, 12, 24))
         pool = visited_beliefs(starts, groups, worlds.predict, worlds.n_groups, steps, rng)
         required = np.vstack([np.eye(len(average)), average])
-        count = len(required) + (96 if self.model.hidden else min(12 * len(average) - 8, 48))
+        extra = 96 if self.model.hidden else min(12 * len(average) - 8, 48)
+        count = len(required) + min(extra, PROPOSALS // worlds.reward[0].size)
         points = spread_out(required, np.vstack([np.tile(starts, (4, 1)), pool]), count, rng)
         return PointBackup.at(points, worlds.predict, worlds.n_groups, self.limits, self.switch)
 

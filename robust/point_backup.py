@@ -14,6 +14,8 @@ from treatwise.core.arrays import Floats, Ints, choose, normalised
 from treatwise.robust.backward import Layer, backward
 from treatwise.robust.limits import Limits
 
+SEARCH_TURNS = 4
+
 type Score = Callable[[Floats], Floats]
 """From what lies ahead of each proposal, (group, treatment, proposal, observation, state), to its
 vector, (group, treatment, proposal, state).
@@ -60,18 +62,6 @@ class PointBackup:
             points, np.ascontiguousarray(arrivals.transpose(2, 0, 1, 3)), surcharge, contexts
         )
 
-    def hedged(self, rng: np.random.Generator) -> Self:
-        """Give each point a second proposal, for beliefs that are blurred and tilted at random.
-
-        The nominal model's best successors may react more sharply than a worst case rewards.
-        There must be one group.
-        """
-        blur = np.sqrt(rng.random((len(self.points), 1)))
-        blurred = (1 - blur) * self.arrivals + blur * self.arrivals.mean(axis=0)
-        tilted = normalised(blurred * rng.lognormal(size=blurred.shape[1:]))
-        arrivals = np.concatenate([self.arrivals, tilted], axis=2)
-        return replace(self, points=np.tile(self.points, (2, 1)), arrivals=arrivals)
-
     def layers(self, score: Score, terminal: Floats, horizon: int) -> list[Layer]:
         """Plan. The first step keeps every treatment, so that advice can compare them."""
         return backward(
@@ -81,8 +71,7 @@ class PointBackup:
         )
 
     def _step(self, after: Layer, score: Score, keep_all: bool) -> BandLayer:
-        successor, ahead = self._propose(after)
-        alpha = score(ahead)
+        successor, alpha = self._scored(after, score)
         worth = np.einsum("gaps,ps->gap", alpha, self.points)
         if keep_all:
             kept = np.isfinite(self.contexts).any(axis=1)[..., None] & np.ones(worth.shape, bool)
@@ -93,6 +82,10 @@ class PointBackup:
         group, treatment, _ = np.nonzero(kept)
         layer = BandLayer(treatment, successor[kept], alpha[kept], group)
         return layer[distinct_rows(np.column_stack([group, treatment, layer.successor]))[0]]
+
+    def _scored(self, after: Layer, score: Score) -> tuple[Ints, Floats]:
+        successor, ahead = self._propose(after)
+        return successor, score(ahead)
 
     def _propose(self, after: Layer) -> tuple[Ints, Floats]:
         """The best next nodes, (group, treatment, point, observation), and their vectors."""
@@ -116,6 +109,43 @@ class PointBackup:
             successor.reshape(shape).transpose(2, 1, 3, 0),
             ahead.reshape(*shape, -1).transpose(2, 1, 3, 0, 4),
         )
+
+
+@dataclass(frozen=True, eq=False)
+class SearchingBackup(PointBackup):
+    """A backup that then improves its proposals by their real score, where there is one group.
+
+    The nominal model's best successors may react more sharply than a worst case rewards. So the
+    search tries other links, by turns in two ways, and each point keeps its best so far.
+    """
+
+    rng: np.random.Generator
+
+    def _scored(self, after: Layer, score: Score) -> tuple[Ints, Floats]:
+        successor, ahead = self._propose(after)
+        alpha, given = score(ahead), np.arange(successor.shape[1])[:, None]
+        for turn in range(SEARCH_TURNS if len(after) > 1 else 0):
+            links, tried = self._borrowed(successor, ahead) if turn % 2 else self._hedged(after)
+            both = zip((successor, ahead, alpha), (links, tried, score(tried)), strict=True)
+            successor, ahead, alpha = (np.concatenate(pair, axis=2) for pair in both)
+            best = (alpha[0] @ self.points.T).argmax(axis=1)
+            successor, ahead, alpha = (part[:, given, best] for part in (successor, ahead, alpha))
+        return successor, alpha
+
+    def _hedged(self, after: Layer) -> tuple[Ints, Floats]:
+        """Proposals for beliefs that are blurred and tilted at random."""
+        blur = np.sqrt(self.rng.random((len(self.points), 1)))
+        blurred = (1 - blur) * self.arrivals + blur * self.arrivals.mean(axis=0)
+        tilted = normalised(blurred * self.rng.lognormal(size=blurred.shape[1:]))
+        return replace(self, arrivals=tilted)._propose(after)
+
+    def _borrowed(self, successor: Ints, ahead: Floats) -> tuple[Ints, Floats]:
+        """Each proposal with a few links taken from another of the same treatment."""
+        n_points, n_observations = successor.shape[2:]
+        own, seen = np.arange(n_points)[:, None], np.arange(n_observations)
+        borrows = self.rng.random((n_points, n_observations)) < min(0.5, 2 / n_observations)
+        lender = np.where(borrows, self.rng.integers(n_points, size=own.shape), own)
+        return successor[:, :, lender, seen], ahead[:, :, lender, seen]
 
 
 def surcharges(limits: Limits, switch: float) -> Floats:

@@ -17,6 +17,7 @@ from treatwise.robust.percentiles import Worlds
 from treatwise.robust.point_backup import (
     PointBackup,
     Score,
+    SearchingBackup,
     spread_out,
     surcharges,
     visited_beliefs,
@@ -129,4 +130,4 @@ def _at_points(
         required = np.vstack([required, np.eye(n_states)])
         pool = np.vstack([pool, rng.dirichlet(np.ones(n_states), POINTS)])
     points = spread_out(required, pool, len(required) + POINTS, rng)
-    return PointBackup.at(points, predict, 1, limits, switch).hedged(rng)
+    return SearchingBackup(**vars(PointBackup.at(points, predict, 1, limits, switch)), rng=rng)

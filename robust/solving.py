@@ -52,6 +52,11 @@ def solve(
     limits       clinical limits, whose bands are the model's observations
     switch_cost  charged at each change of treatment
     """
+    if not isinstance(model, Pomdp | str | PathLike):
+        raise InputError(
+            "Give `solve` a `Pomdp` or a path. An uncertain model goes to `solve_intervals` or "
+            "`solve_chance_constrained`."
+        )
     if not isinstance(model, Pomdp):
         model = read_pomdp(Path(model))
     if method not in _PRECISION:
