@@ -37,6 +37,7 @@ _MODULE_OF = {
     "belief_threshold": "robust.rules",
     "best_sequence": "robust.planning",
     "by_band": "robust.graphs",
+    "compare": "comparing",
     "decide": "studies.decision",
     "dirichlet_quantiles": "robust.quantiles",
     "evaluate": "robust.evaluation",
@@ -97,6 +98,7 @@ __all__ = sorted(_MODULE_OF)
 
 # The same table, for editors and type checkers.
 if TYPE_CHECKING:
+    from treatwise.comparing import compare as compare
     from treatwise.core.cohort import Cohort as Cohort
     from treatwise.core.draws import Draws as Draws
     from treatwise.core.errors import InputError as InputError

@@ -6,7 +6,7 @@ import sys
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 from cyclopts import App, CycloptsError, Parameter
 
@@ -15,6 +15,7 @@ from treatwise.core.errors import InputError
 
 BAD_INPUT = 2
 INTERRUPTED = 130
+_SEVERAL = Parameter(consume_multiple=True)
 
 app = App(
     name="treatwise",
@@ -349,6 +350,73 @@ def solve(
 
     options = {"time_limit": time_limit, "precision": precision, "seed": seed}
     print(run(model, horizon, method, options, out, as_json=json))
+
+
+@app.command
+def compare(
+    study: Path,
+    /,
+    *,
+    out: Path,
+    classes: Annotated[list[int] | None, _SEVERAL] = None,
+    membership: Annotated[list[Literal["class", "mixed"]] | None, _SEVERAL] = None,
+    states: Annotated[list[Literal["observed", "hidden"]] | None, _SEVERAL] = None,
+    prior: Annotated[list[Literal["shared", "flat"]] | None, _SEVERAL] = None,
+) -> None:
+    """Score a grid of models on held-out patients, and decide under their stack.
+
+    By default the grid is the study's model with each number of classes, and with the other
+    membership, states and prior in turn. Given any choices, it is every combination of them.
+
+    Parameters
+    ----------
+    study
+        The study file, in TOML.
+    out
+        The folder for the results.
+    classes
+        Numbers of classes, as in --classes 1 2 3.
+    membership
+        One class for each patient, or a blend of them.
+    states
+        Whether a visit shows the state, or only hints at it.
+    prior
+        Whether transition rows share strength.
+    """
+    from treatwise import comparing
+
+    comparing.check_folder(out)
+    found = comparing.compare(
+        study, classes=classes, membership=membership, states=states, prior=prior
+    )
+    report = found.save(out)
+    print(f"\n{found}\n\nUnder the stack: {found.verdict}\n\nReport: {report.absolute()}")
+
+
+@app.command
+def simulate(script: Path, /, *, out: Path, jobs: int = 1, scheduler: str | None = None) -> None:
+    """Run a simulation study, or resume one that was stopped.
+
+    Parameters
+    ----------
+    script
+        A Python file, which is run. It must set `study` to a `treatwise.SimulationStudy`.
+    out
+        The folder for results.csv, and for each cell as it finishes.
+    jobs
+        Processes on this machine; -1 for one per core.
+    scheduler
+        The address of a Dask scheduler, to run there instead.
+    """
+    from treatwise.core.writing import check_writable, write_csv, writing_file
+    from treatwise.studies.runner import read_simulation
+
+    study, results = read_simulation(script), out / "results.csv"
+    check_writable(out, [results.name])
+    table = study.run(out, jobs=jobs, scheduler=scheduler)
+    with writing_file(results) as file:
+        write_csv(table, file)
+    print(f"Wrote {len(table):,} rows from {len(study.cells):,} cells to {results}")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

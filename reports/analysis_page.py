@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from treatwise.reports import decision_sections as deciding
 from treatwise.reports import evidence_sections as evidence
 from treatwise.reports import model_sections as modelling
+from treatwise.reports.checks_section import checks_section
 from treatwise.reports.numbers import counted
 from treatwise.reports.page import Section, page
 
@@ -22,6 +23,7 @@ SECTIONS: list[Callable[["Analysis"], Section | None]] = [
     evidence.data_flow,
     evidence.causes,
     modelling.classes,
+    checks_section,
     modelling.computation,
     evidence.patients,
 ]

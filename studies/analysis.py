@@ -1,6 +1,6 @@
 """The whole main job: from a study to a verdict, a policy and advice for each patient."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -28,6 +28,7 @@ from treatwise.studies.uncertainty import narrowing
 from treatwise.studies.verdict import Verdict, verdict_on
 
 if TYPE_CHECKING:
+    from treatwise.studies.checks import Checks
     from treatwise.studies.fitting import StudyFit
 
 
@@ -105,7 +106,15 @@ class Analysis:
 
     @cached_property
     def verdict(self) -> Verdict:
-        return verdict_on(self.decision, self.study, converged=self.fit.converged)
+        verdict = verdict_on(self.decision, self.study, converged=self.fit.converged)
+        return replace(verdict, caveats=(*self.checks.caveats, *verdict.caveats))
+
+    @cached_property
+    def checks(self) -> "Checks":
+        """How well the fit stands up to the study's own data."""
+        from treatwise.studies.checks import check
+
+        return check(self.fit, self.decision)
 
     @cached_property
     def support(self) -> pd.DataFrame:
@@ -212,6 +221,7 @@ class Analysis:
                 "advised": decision.advised is decision.policy,
             },
             "strategies": self.to_frame().drop(columns="prob_best").to_dict("index"),
+            "checks": self.checks.to_dict(),
             "verdict": {**asdict(self.verdict), "text": self.verdict.text},
         }
 

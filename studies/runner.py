@@ -1,6 +1,7 @@
 """Simulation studies: worlds by sample sizes by methods, on one machine or a Dask cluster."""
 
 import json
+import runpy
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from treatwise.core.errors import InputError
+from treatwise.core.files import reading
 from treatwise.core.progress import track
 from treatwise.studies.journal import Journal, fingerprint
 
@@ -127,6 +129,16 @@ class SimulationStudy:
             cell._asdict() | row for cell in self.cells for row in json.loads(done.get(cell, "[]"))
         ]
         return pd.DataFrame(rows, columns=None if rows else Cell._fields)
+
+
+def read_simulation(script: Path) -> SimulationStudy:
+    """Run a Python file, and take the `study` that it defines."""
+    with reading(script):
+        # The module is not kept, so workers are sent its functions and need not import it.
+        names = runpy.run_path(str(script))
+    if not isinstance(names.get("study"), SimulationStudy):
+        raise InputError(f"{script} must set `study` to a `treatwise.SimulationStudy`.")
+    return names["study"]
 
 
 def _run_cell(task: _Task) -> tuple[Cell, str]:
