@@ -129,7 +129,7 @@ def _profile(analysis: "Analysis") -> pd.DataFrame:
     if draws.chain is not None and analysis.study.model.sampler != "em":
         by_chain = pd.DataFrame(draws.weight).groupby(draws.chain).mean()
         rows["Share, from chain to chain"] = [
-            f"{percent(shares.min())} to {percent(shares.max())}" for _, shares in by_chain.items()
+            f"{shares.min():.1%} to {shares.max():.1%}" for _, shares in by_chain.items()
         ]
     membership = analysis.patients.filter(regex=r"^class_\d+$").to_numpy()
     if not draws.mixed and membership.shape[1] == draws.n_classes:

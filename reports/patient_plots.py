@@ -67,13 +67,13 @@ def plot_history(outlook: "Outlook") -> style.Plot:
 def plot_classes(outlook: "Outlook") -> style.Plot:
     """The probability of each class after each visit, from what was known then."""
     shares = outlook.beliefs["class"].rename(columns="Class {}".format)
-    return _belief(outlook, shares, "Which kind of patient")
+    return _belief(outlook, shares, "Which kind of patient", "Purples_r")
 
 
 @style.styled()
 def plot_belief(outlook: "Outlook") -> style.Plot:
     """The probability of each hidden state after each visit, from what was known then."""
-    return _belief(outlook, outlook.beliefs["state"], "The true state")
+    return _belief(outlook, outlook.beliefs["state"], "The true state", style.STATE_RAMP)
 
 
 @style.styled()
@@ -81,7 +81,7 @@ def plot_course(outlook: "Outlook") -> style.Plot:
     """The chance of each state at each step ahead, under the advice."""
     terms, course = terms_of(outlook), outlook.course
     figure, axes = style.canvas(2.6)
-    legend = _stack(axes, course)
+    legend = _stack(axes, course, style.STATE_RAMP)
     axes.set_xlabel(f"{terms.step.capitalize()}s ahead")
     style.plain_ticks(axes.xaxis, integer=True, most=8)
     last = course.iloc[-1].nlargest(3)
@@ -95,7 +95,10 @@ def plot_fans(outlook: "Outlook") -> style.Plot:
     """The running total under the advice, and under staying on each treatment allowed."""
     terms, advised = terms_of(outlook), outlook.fan
     fans = dict(list(outlook.fans.items())[:MOST_FANS])
-    panels = [(f"Staying on {name}", terms.colours[name], fan) for name, fan in fans.items()]
+    panels = [
+        (f"Always {name}" + " (as advised)" * fan.equals(advised), terms.colours[name], fan)
+        for name, fan in fans.items()
+    ]
     if not any(fan.equals(advised) for fan in fans.values()):
         panels.insert(0, ("Following the advice", style.INK, advised))
     columns = 1 if len(panels) == 1 else 2
@@ -133,10 +136,10 @@ def plot_fans(outlook: "Outlook") -> style.Plot:
     return style.Plot(figure, "The range of futures", sentence, legend=legend)
 
 
-def _belief(outlook: "Outlook", shares: pd.DataFrame, title: str) -> style.Plot:
+def _belief(outlook: "Outlook", shares: pd.DataFrame, title: str, ramp: str) -> style.Plot:
     terms = terms_of(outlook)
     figure, axes = style.canvas(2.6)
-    legend = _stack(axes, shares)
+    legend = _stack(axes, shares, ramp)
     _along_the_record(axes, terms, len(outlook.record.outcome) - 1)
     likeliest = shares.iloc[-1].idxmax()
     sentence = f"“{likeliest}” now stands at {chance(shares[likeliest].iloc[-1])}"
@@ -146,10 +149,10 @@ def _belief(outlook: "Outlook", shares: pd.DataFrame, title: str) -> style.Plot:
     return style.Plot(figure, title, sentence, legend=legend)
 
 
-def _stack(axes: Axes, shares: pd.DataFrame) -> dict[str, Patch]:
+def _stack(axes: Axes, shares: pd.DataFrame, ramp: str) -> dict[str, Patch]:
     """Stacked bars at each step, as one artist for each column."""
     edges = (shares.index.to_numpy()[:, None] + [-0.42, 0.42]).ravel()
-    tops, shades = shares.cumsum(axis=1), style.state_colours(list(shares))
+    tops, shades = shares.cumsum(axis=1), style.state_colours(list(shares), ramp)
     for name, shade in shades.items():
         top, floor = (
             np.repeat(ends, 2)[:-1].to_numpy(copy=True)

@@ -30,6 +30,7 @@ PALETTE = (
 )
 # No twelve colours can be told apart by everyone, so shapes carry the same meaning.
 MARKERS = ("o", "s", "^", "D", "v", "P", "X", "<", ">", "*", "h")
+STATE_RAMP = "cividis"
 
 SETTINGS: dict[Any, Any] = {
     "font.family": "DejaVu Sans",
@@ -84,9 +85,9 @@ def markers(names: Sequence[str]) -> dict[str, str]:
     return {name: MARKERS[i % len(MARKERS)] for i, name in enumerate(names)}
 
 
-def state_colours(states: Sequence[str]) -> dict[str, str]:
+def state_colours(states: Sequence[str], ramp: str = STATE_RAMP) -> dict[str, str]:
     """Ordered shades for ordered states, unlike any treatment's colour."""
-    shades = mpl.colormaps["cividis"](np.linspace(0.9, 0.05, len(states)))
+    shades = mpl.colormaps[ramp](np.linspace(0.8, 0.15, len(states)))
     return {state: mpl.colors.to_hex(shade) for state, shade in zip(states, shades, strict=True)}
 
 

@@ -8,7 +8,7 @@ from matplotlib.patches import Patch
 from treatwise.core.errors import InputError
 from treatwise.core.labels import did_you_mean
 from treatwise.reports import style
-from treatwise.reports.numbers import chance, number, percent, places, span
+from treatwise.reports.numbers import chance, counted, number, percent, places, span
 from treatwise.reports.terms import Terms, supported_places
 from treatwise.studies.appraisal import contenders
 from treatwise.studies.comparison import CLEAR
@@ -59,6 +59,8 @@ def plot_strategies(
             f"{terms.amount(abs(gap.mean()), supported_places(gap))}, and is the better of the two "
             f"with probability {chance((gap > 0).mean())}."
         )
+    if unshown := len(rivals) + len(others) + 1 - len(names):
+        sentence += f" Further behind, and not shown: {counted(unshown, 'treatment')}."
     return style.Plot(figure, "The alternatives", sentence, data=analysis.values.to_dataset())
 
 
@@ -97,6 +99,8 @@ def plot_best(analysis: "Analysis", *, most: int | None = None) -> style.Plot:
             " With dropouts placed in the worst state, that becomes "
             f"{short_of_clear(dropout.prob_best[main.leader])}."
         )
+    if len(names) < len(main.ranking):
+        sentence += f" The likeliest {len(names)} of {len(main.ranking)} are shown."
     return style.Plot(figure, "Which single treatment is best", sentence, legend=legend)
 
 

@@ -13,7 +13,7 @@ from treatwise.studies import leverage
 from treatwise.studies.decision import Decision
 from treatwise.studies.economics import Economics
 
-REPRICING_DRAWS = 48
+REPRICING_DRAWS = 32
 
 
 def contenders(decision: Decision) -> list[str]:
@@ -26,11 +26,12 @@ def economics(decision: Decision) -> Economics:
     """The health and the cost of each of the `contenders`, in the draws behind the verdict."""
     rewards, chosen = decision.rewards, contenders(decision)
     names = [strategy.name for strategy in decision.strategies if strategy.name in chosen]
-    if rewards.has_costs:
-        health, cost = (_values(decision, names, rewards, part) for part in ("health", "cost"))
+    value = decision.values.sel(strategy=names).to_numpy()
+    cost = _values(decision, names, rewards, "cost") if rewards.has_costs else np.zeros(value.shape)
+    if rewards.price:
+        health = (value + cost) / rewards.price
     else:
-        health = decision.values.sel(strategy=names).to_numpy()
-        cost = np.zeros(health.shape)
+        health = _values(decision, names, rewards, "health")
     return Economics(tuple(names), health, cost, rewards.price, rewards.health_units)
 
 

@@ -13,6 +13,8 @@ from treatwise.studies.economics import evpi
 
 GROUPS = {"utility": "Utilities", "cost": "Treatment costs", "state_cost": "State costs"}
 NAMES = {"utility": "Utility of {}", "cost": "Cost of {}", "state_cost": "Cost of state {}"}
+CURVED = "Discount rate"
+"""Values are linear in every other input, so one more evaluation gives both ends of its bar."""
 TAILS = (0.05, 0.95)
 UTILITY_SHIFT, COST_SHIFT = 0.05, 0.2
 """How far a figure with no standard error is moved: by this amount, and by this share."""
@@ -72,8 +74,14 @@ def tornado(
     """
     base, rows = float(advantage.mean()), {}
     unchanged = reprice(rewards.certain())
-    for name, ends, changed in _changes(rewards, draws):
-        rows[name] = (*ends, *(base + reprice(changed(end)) - unchanged for end in ends))
+    for name, now, ends, changed in _changes(rewards, draws):
+        if name == CURVED:
+            shifts = [0.0 if end == now else reprice(changed(end)) - unchanged for end in ends]
+        else:
+            farthest = max(ends, key=lambda end: abs(end - now))
+            slope = (reprice(changed(farthest)) - unchanged) / (farthest - now or 1)
+            shifts = [slope * (end - now) for end in ends]
+        rows[name] = (*ends, *(base + shift for shift in shifts))
     for name, response in responses.items():
         ends = np.quantile(response, TAILS)
         rows[f"Response to {name}"] = (*ends, *_regressed(advantage, response, ends))
@@ -84,8 +92,8 @@ def tornado(
 
 def _changes(
     rewards: Rewards, draws: Draws
-) -> Iterator[tuple[str, tuple[float, float], Callable[[float], Rewards]]]:
-    """Each input's name, its low and high values, and how to put a value in its place."""
+) -> Iterator[tuple[str, float, tuple[float, float], Callable[[float], Rewards]]]:
+    """Each input's name, its present, low and high values, and how to put one in its place."""
     certain = rewards.certain()
 
     def setter(field: str, label: str | None = None) -> Callable[[float], Rewards]:
@@ -103,15 +111,18 @@ def _changes(
 
     for item in rewards.inputs(draws.bands, draws.treatments):
         if item.mean or item.field == "utility":
-            yield NAMES[item.field].format(item.label), _ends(item), setter(item.field, item.label)
+            name = NAMES[item.field].format(item.label)
+            yield name, item.mean, _ends(item), setter(item.field, item.label)
     if rewards.switch_cost:
-        yield "Cost of a switch", _either_side(rewards.switch_cost), setter("switch_cost")
+        ends = _either_side(rewards.switch_cost)
+        yield "Cost of a switch", rewards.switch_cost, ends, setter("switch_cost")
     if rewards.has_costs:
         ends = (0.5 * rewards.price, 1.5 * rewards.price)
-        yield "Willingness to pay", ends, setter("willingness_to_pay")
+        yield "Willingness to pay", rewards.price, ends, setter("willingness_to_pay")
     if rewards.utility is not None or rewards.discount:
-        yield "Discount rate", (0.0, max(0.05, 2 * rewards.discount)), setter("discount")
-    yield "Half-cycle correction", (False, True), setter("half_cycle")
+        ends = (0.0, max(0.05, 2 * rewards.discount))
+        yield CURVED, rewards.discount, ends, setter("discount")
+    yield "Half-cycle correction", rewards.half_cycle, (0.0, 1.0), setter("half_cycle")
 
 
 def _ends(item: Input) -> tuple[float, float]:

@@ -75,7 +75,7 @@ class Outlook:
 
     @cached_property
     def beliefs(self) -> pd.DataFrame:
-        """By step, from what was known then: the chance of each ("class", n) and ("state", name)."""
+        """By step, as known then: the chance of each ("class", n) and ("state", name)."""
         steps = np.union1d(0, np.flatnonzero(self.record.outcome >= 0))
         steps = steps[np.unique(np.linspace(0, len(steps) - 1, MOST_LOOKS).round().astype(int))]
         draws = self._draws

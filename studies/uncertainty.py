@@ -15,7 +15,7 @@ from treatwise.robust.forecasting import forecast
 from treatwise.robust.policy import Policy
 
 SOURCES = ("limited data", "unknown class", "chance")
-DRAWS = 100
+DRAWS = 64
 
 
 def variance_split(policy: Policy, fit: Fit, rewards: Rewards, patients: Cohort) -> pd.DataFrame:
@@ -95,7 +95,7 @@ def narrowing(
     rewards: Rewards,
     cohort: Cohort,
     *,
-    patients: int = 100,
+    patients: int = 60,
     seed: int = 0,
 ) -> pd.DataFrame:
     """The three variances and the `width` of the 80% range, by the steps of history known.
@@ -114,7 +114,7 @@ def narrowing(
     steps = seen[np.unique(np.geomspace(1, len(seen), 7).round().astype(int)) - 1]
     histories = sample[np.tile(np.arange(len(sample)), len(steps))].until(steps.repeat(len(sample)))
     draws = held_out(policy, fit.draws).thinned(DRAWS)
-    outcomes = forecast(policy, draws, rewards, histories, rollouts=4 * DRAWS, seed=seed).table
+    outcomes = forecast(policy, draws, rewards, histories, rollouts=5 * DRAWS, seed=seed).table
     split = variance_split(policy, draws, rewards, histories)
     split["width"] = (outcomes["outcome_high"] - outcomes["outcome_low"]).to_numpy()
     return split.groupby(steps.repeat(len(sample))).mean().rename_axis("step")
