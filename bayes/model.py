@@ -164,27 +164,30 @@ def _forward(
     # Symbol -1 picks the last row: nothing was seen, so every state is as likely.
     evidence = pt.concatenate([evidence, pt.ones((n_classes, 1, n_states))], axis=1)
 
-    def mixed(by_class: Any) -> Any:
-        return (shares[..., None] * by_class.dimshuffle(1, 0, 2)).sum(axis=2)
-
-    def observe(belief: Any, symbol: Any) -> tuple[Any, Any]:
-        belief = belief * mixed(evidence[:, symbol])
-        mass = belief.sum(axis=-1)
-        return belief / mass[..., None], pt.log(mass)
-
-    def step(symbol: Any, treatment: Any, belief: Any) -> tuple[Any, Any]:
-        # Steps past a record's end see nothing, so moving through them changes no likelihood.
-        rows = variables["transition"][:, treatment].dimshuffle(1, 0, 2, 3)
-        flow = shares[..., None, None] * belief[:, :, None, :, None] * rows
-        moved, log_mass = observe(flow.sum(axis=(2, 3)), symbol)
-        return pt.specify_shape(moved, belief.type.shape), log_mass
-
     first = pt.where(stretches.opens[:, None], shares @ start, 1.0)
-    belief, log_mass = observe(first, symbols[:, 0])
+    belief, log_mass = _observe(first, symbols[:, 0], evidence, shares)
     _, later = pytensor.scan(
-        step,
+        _step,
         sequences=[pt.as_tensor(symbols.T[1:]), pt.as_tensor(given.T[:-1])],
         outputs_info=[belief, None],
+        non_sequences=[variables["transition"], evidence, shares],
+        strict=True,
         return_updates=False,
     )
     return log_mass + later.sum(axis=0)
+
+
+def _observe(belief: Any, symbol: Any, evidence: Any, shares: Any) -> tuple[Any, Any]:
+    belief = belief * (shares[..., None] * evidence[:, symbol].dimshuffle(1, 0, 2)).sum(axis=2)
+    mass = belief.sum(axis=-1)
+    return belief / mass[..., None], pt.log(mass)
+
+
+def _step(
+    symbol: Any, treatment: Any, belief: Any, transition: Any, evidence: Any, shares: Any
+) -> tuple[Any, Any]:
+    # Steps past a record's end see nothing, so moving through them changes no likelihood.
+    rows = transition[:, treatment].dimshuffle(1, 0, 2, 3)
+    flow = shares[..., None, None] * belief[:, :, None, :, None] * rows
+    moved, log_mass = _observe(flow.sum(axis=(2, 3)), symbol, evidence, shares)
+    return pt.specify_shape(moved, belief.type.shape), log_mass

@@ -96,7 +96,8 @@ class Posterior:
         """
         from treatwise.bayes.predictive import predictive_groups
 
-        self.idata.update(predictive_groups(self, n_draws, np.random.default_rng(seed)))
+        for name, group in predictive_groups(self, n_draws, np.random.default_rng(seed)).items():
+            self.idata[name] = group
         return self.idata
 
 

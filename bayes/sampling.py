@@ -17,6 +17,7 @@ from treatwise.bayes.runners import Runner, Schedule, Trace, run_gibbs, run_nuts
 from treatwise.core.arrays import Floats, Seed, normalised
 from treatwise.core.cohort import Cohort
 from treatwise.core.conditioning import memberships
+from treatwise.core.draws import joined
 from treatwise.core.errors import InputError
 from treatwise.inference.climbing import climb_classes
 from treatwise.inference.labels import class_order, reordered, state_order
@@ -61,7 +62,7 @@ def sample(
         Sweeps per kept draw. By default the run repeats with more, for up to a few minutes, until
         R-hat is below 1.01 and the effective sample size is 400. If it cannot, it warns.
     start
-        Memberships (patient, class) to start from, in place of random starts.
+        Memberships (patient, class) to start from, beside the random starts.
     **shape
         `n_states`, `emission`, `emission_by_class`, `first_state`, `covariates`, `impossible` and
         `absorbing`; see `Structure`.
@@ -139,15 +140,15 @@ def chain_starts(
     problem: Problem, n_chains: int, rng: np.random.Generator, membership: Floats | None = None
 ) -> list[Values]:
     """The best of many EM fits. Near-equal ones go to different chains, for R-hat to compare."""
-    structure = replace(problem.structure, mixed=False)
-    cohort = problem.cohort if membership is not None else manageable(problem.cohort, rng)
-    records = problem.records if cohort is problem.cohort else structure.records(cohort)
-    if problem.structure.mixed:
-        records = structure.records(cohort)
+    structure, cohort = replace(problem.structure, mixed=False), problem.cohort
+    if membership is None:
+        cohort = manageable(cohort, rng)
+    reusable = cohort is problem.cohort and not problem.structure.mixed
+    records = problem.records if reusable else structure.records(cohort)
     pseudo = PseudoCounts.pooled(structure, cohort)
-    starts = starting_points(
-        structure, records, N_STARTS if structure.n_classes > 1 else 4, rng, membership
-    )
+    starts = starting_points(structure, records, N_STARTS if structure.n_classes > 1 else 4, rng)
+    if membership is not None:
+        starts = joined([starting_points(structure, records, 1, rng, membership), starts])
     runs = climb_classes(structure, records, starts, pseudo, max_iter=60, tol=1e-4)
     runs.sort(key=lambda run: -np.nan_to_num(run.objective[-1], nan=-np.inf))
     good = [run.parameters for run in runs if run.objective[-1] > runs[0].objective[-1] - STRAGGLER]

@@ -11,7 +11,7 @@ from treatwise.bayes.posterior import Posterior
 from treatwise.bayes.prior import Prior
 from treatwise.bayes.runners import Runner, run_gibbs, run_nuts, run_shortcut
 from treatwise.bayes.sampling import sample_model
-from treatwise.core.arrays import Floats, normalised
+from treatwise.core.arrays import normalised
 from treatwise.core.cohort import Cohort
 from treatwise.core.draws import Draws
 from treatwise.core.effects import with_derived_treatment
@@ -23,6 +23,8 @@ from treatwise.inference.structure import Structure
 if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
+
+    from treatwise.studies.subtypes_classes import SubtypeShares
 
 LEAST_WEIGHT = 0.2
 """Another number of classes joins the draws once it has this much of the weight."""
@@ -41,6 +43,7 @@ class StudyFit:
     posteriors: dict[int, Posterior]
     weights: dict[int, float]
     scores: ClassScores | None
+    subtypes: "SubtypeShares | None"
 
     @property
     def posterior(self) -> Posterior:
@@ -53,7 +56,7 @@ class StudyFit:
     @cached_property
     def described(self) -> Draws:
         """The draws of the chosen number of classes alone."""
-        return self._with_derived(self.posterior.draws)
+        return with_derived(self.posterior.draws, self.study)
 
     @cached_property
     def draws(self) -> Draws:
@@ -84,6 +87,12 @@ class StudyFit:
         weights = [self.weights.get(n, 0.0) for n in self.scores.candidates]
         return self.scores.to_frame().assign(weight=weights)
 
+    @cached_property
+    def class_names(self) -> tuple[str, ...]:
+        if self.subtypes is None:
+            return tuple(f"Class {number}" for number in self.described.coords["class"])
+        return self.subtypes.name_classes(self.cohort, self.posterior.membership)
+
     @property
     def classes_are_real(self) -> bool:
         return self.scores is not None and self.scores.clearly_beats_one(self.described.n_classes)
@@ -101,28 +110,29 @@ class StudyFit:
         return all(posterior.converged for posterior in self.posteriors.values())
 
     def _stacked(self, models: dict[int, Draws]) -> Draws:
-        return self._with_derived(stack(list(models.values()), [self.weights[n] for n in models]))
+        pooled = stack(list(models.values()), [self.weights[n] for n in models])
+        return with_derived(pooled, self.study)
 
-    def _with_derived(self, draws: Draws) -> Draws:
-        if not self.study.derived:
-            return draws
-        worth = self.study.decision.utility
-        if worth is None and draws.reward_mean is not None:
-            worth = draws.reward_mean.mean(axis=(0, 1, 2))
-        by_state = (
-            np.asarray(worth) if draws.meaning is None else draws.meaning.mean(axis=0) @ worth
-        )
-        for number, (name, new) in enumerate(self.study.derived.items()):
-            draws = with_derived_treatment(
-                draws,
-                name,
-                base=new.base,
-                factor=new.factor,
-                factor_se=new.factor_se,
-                order=np.argsort(-by_state, kind="stable").tolist(),
-                seed=np.random.SeedSequence([self.study.model.seed, number]),
-            )
+
+def with_derived(draws: Draws, study: Study) -> Draws:
+    """Add the study's treatments that have no records."""
+    if not study.derived:
         return draws
+    worth = study.decision.utility
+    if worth is None and draws.reward_mean is not None:
+        worth = draws.reward_mean.mean(axis=(0, 1, 2))
+    by_state = np.asarray(worth) if draws.meaning is None else draws.meaning.mean(axis=0) @ worth
+    for number, (name, new) in enumerate(study.derived.items()):
+        draws = with_derived_treatment(
+            draws,
+            name,
+            base=new.base,
+            factor=new.factor,
+            factor_se=new.factor_se,
+            order=np.argsort(-by_state, kind="stable").tolist(),
+            seed=np.random.SeedSequence([study.model.seed, number]),
+        )
+    return draws
 
 
 def fit_study(
@@ -130,16 +140,16 @@ def fit_study(
     study: Study,
     like: StudyFit | None = None,
     *,
-    start: Floats | None = None,
     run: Runner | None = None,
 ) -> StudyFit:
     """Choose the number of classes, and sample each number that deserves weight.
 
-    like   an earlier fit whose numbers of classes to keep, when dropouts have been filled in
-    start  memberships (patient, class) to start the model with that many classes from
+    like  an earlier fit whose numbers of classes to keep, when dropouts have been filled in
+    run   in place of the study's sampler
     """
     model = study.model
     structure, rng = structure_of(model), np.random.default_rng(model.seed)
+    subtypes = _subtypes(study, cohort)
     if like is not None:
         # A dropout is moved straight to the worst state, whatever real patients can do.
         structure, scores, weights = replace(structure, impossible=()), None, like.weights
@@ -156,12 +166,14 @@ def fit_study(
             Prior(rows=model.prior.rows, pseudo_counts=model.prior.pseudo_counts),
             run or RUNNERS[model.sampler],
             **model.model_dump(include={"draws", "chains", "cores"}, exclude_none=True),
-            start=start if start is not None and start.shape[1] == n_classes else None,
+            start=subtypes.membership(cohort, n_classes)
+            if subtypes and 1 < n_classes <= len(subtypes)
+            else None,
             rng=rng,
         )
         for n_classes in weights
     }
-    return StudyFit(study, posteriors, weights, scores)
+    return StudyFit(study, posteriors, weights, scores, subtypes)
 
 
 def structure_of(model: Model) -> Structure:
@@ -177,6 +189,16 @@ def structure_of(model: Model) -> Structure:
     )
 
 
+def _subtypes(study: Study, cohort: Cohort) -> "SubtypeShares | None":
+    if study.model.subtypes is None:
+        return None
+    from treatwise.studies.subtypes_classes import SubtypeShares
+
+    subtypes = SubtypeShares.read(study.folder / study.model.subtypes)
+    subtypes.membership(cohort)  # a mismatch should fail before the wait, not after it
+    return subtypes
+
+
 def _weights(scores: ClassScores, model: Model, rng: np.random.Generator) -> dict[int, float]:
     """Pseudo-Bayesian model averaging, over the sampling error of the held-out scores.
 
@@ -187,12 +209,8 @@ def _weights(scores: ClassScores, model: Model, rng: np.random.Generator) -> dic
     totals = rng.multivariate_normal(gains.sum(axis=1), spread, 2000, check_valid="ignore")
     shares = normalised(np.exp(totals - totals.max(axis=1, keepdims=True))).mean(axis=0)
     weights = dict(zip(scores.candidates, shares.tolist(), strict=True))
-    if model.classes == "auto":
-        chosen = scores.chosen
-    else:
-        chosen, weights = (
-            model.classes,
-            {1: min(weights[1], 0.5), model.classes: max(weights[model.classes], 0.5)},
-        )
+    chosen = scores.chosen if model.classes == "auto" else model.classes
+    if model.classes != "auto":
+        weights[chosen] = max(weights[chosen], weights[1])
     kept = {chosen: weights[chosen]} | {n: w for n, w in weights.items() if w >= LEAST_WEIGHT}
     return {n: weight / sum(kept.values()) for n, weight in kept.items()}
