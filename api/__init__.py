@@ -25,6 +25,8 @@ _MODULE_OF = {
     "Limits": "robust.limits",
     "Policy": "robust.policy",
     "Pomdp": "robust.pomdp",
+    "Posterior": "bayes.posterior",
+    "Prior": "bayes.prior",
     "Rewards": "core.rewards",
     "SampledPomdp": "robust.uncertain",
     "Settings": "studies.decision",
@@ -79,6 +81,7 @@ _MODULE_OF = {
     "plot_uncertainty": "reports.value_plots",
     "random_world": "core.simulation",
     "read_pomdp": "robust.pomdp_reader",
+    "sample": "bayes.sampling",
     "sequence": "robust.graphs",
     "simplest_rule": "robust.simplify",
     "simulate": "core.simulation",
@@ -86,11 +89,13 @@ _MODULE_OF = {
     "solve": "robust.solving",
     "solve_chance_constrained": "robust.robust_solving",
     "solve_intervals": "robust.robust_solving",
+    "stack": "core.mixtures",
     "state_probabilities": "inference.states",
     "subtypes": "subtyping",
     "switch_at": "robust.graphs",
     "threshold": "robust.graphs",
     "variance_split": "studies.uncertainty",
+    "with_derived_treatment": "core.effects",
     "write_policy": "robust.pomdp_writer",
     "write_pomdp": "robust.pomdp_writer",
 }
@@ -98,10 +103,15 @@ __all__ = sorted(_MODULE_OF)
 
 # The same table, for editors and type checkers.
 if TYPE_CHECKING:
+    from treatwise.bayes.posterior import Posterior as Posterior
+    from treatwise.bayes.prior import Prior as Prior
+    from treatwise.bayes.sampling import sample as sample
     from treatwise.comparing import compare as compare
     from treatwise.core.cohort import Cohort as Cohort
     from treatwise.core.draws import Draws as Draws
+    from treatwise.core.effects import with_derived_treatment as with_derived_treatment
     from treatwise.core.errors import InputError as InputError
+    from treatwise.core.mixtures import stack as stack
     from treatwise.core.rewards import Rewards as Rewards
     from treatwise.core.simulation import random_world as random_world
     from treatwise.core.simulation import simulate as simulate

@@ -27,8 +27,8 @@ from treatwise.inference.starts import starting_points
 from treatwise.inference.structure import Structure
 
 N_STARTS = 20
-STRAGGLER = 10.0
-"""A start or a chain this much log-likelihood below the best is in a mode that does not matter."""
+STRAGGLER = 4.0
+"""A start or a chain this much log-likelihood below the best is in a mode that hardly matters."""
 PATIENCE = 20.0
 """Roughly the most CPU seconds that one longer run may take."""
 MOST_THIN = 200
@@ -191,7 +191,9 @@ def _leaders(trace: Trace) -> list[int]:
     if fits is None:
         return list(range(len(trace.values["transition"])))
     means, best = fits.mean(axis=1), int(fits.mean(axis=1).argmax())
-    floor = means[best] - max(STRAGGLER, 3 * fits[best].std())
+    # Where the likelihood wanders slowly, a chain's mean is itself uncertain.
+    wander = np.std([part.mean() for part in np.array_split(fits[best], min(fits.shape[1], 4))])
+    floor = means[best] - STRAGGLER - 3 * wander
     return [chain if mean > floor else best for chain, mean in enumerate(means)]
 
 
