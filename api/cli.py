@@ -60,6 +60,8 @@ def recommend(
     /,
     *,
     out: Path,
+    covariates: Path | None = None,
+    sheet: str | None = None,
     pages: Path | None = None,
     patient: list[str] | None = None,
 ) -> None:
@@ -86,7 +88,8 @@ def recommend(
     from treatwise.core.writing import write_csv, writing_file
     from treatwise.studies.saving import FILES, load
 
-    if out.resolve() in [table.resolve(), *((results / name).resolve() for name in FILES)]:
+    inputs = [table, covariates or table, *(results / name for name in FILES)]
+    if out.resolve() in {path.resolve() for path in inputs}:
         raise InputError(f"The advice would replace {out}. Give `--out` another name.")
     if patient and pages is None:
         raise InputError("`--patient` chooses pages to write. Add `--pages FOLDER`.")
@@ -276,15 +279,7 @@ def subtypes(
 
 
 @app.command
-def assign(
-    folder: Path,
-    table: Path,
-    /,
-    *,
-    out: Path,
-    covariates: Path | None = None,
-    sheet: str | None = None,
-) -> None:
+def assign(folder: Path, table: Path, /, *, out: Path) -> None:
     """Give new patients one of the subtypes found earlier, without refitting.
 
     Parameters
