@@ -61,7 +61,9 @@ def informed_bound(problem: Problem, horizon: int | None) -> list[Floats]:
     return [planes + high]
 
 
-def finite_upper(problem: Problem, planes: Sequence[Floats], reached: Sequence[Floats]) -> float:
+def finite_upper(
+    problem: Problem, planes: Sequence[Floats], reached: Sequence[Floats], rng: np.random.Generator
+) -> float:
     """A bound at the start, by backups at some of the beliefs `reached` with 1, 2... steps left."""
     corners = np.eye(len(problem.model.states))
     upper = float((planes[-1] @ problem.model.start).max())
@@ -71,22 +73,23 @@ def finite_upper(problem: Problem, planes: Sequence[Floats], reached: Sequence[F
     bound = _Sawtooth(corners, problem.model.terminal)
     with suppress(OutOfBudget):
         for following, beliefs in zip(planes, reached, strict=False):
-            points = np.concatenate([corners, distinct(beliefs[: 8 * size], size)[:size]])
+            points = np.concatenate([corners, _commonest(beliefs, size, rng)])
             bound = _Sawtooth(points, _backup(problem, bound, following, points))
         upper = min(upper, bound.values[-1])
     return upper
 
 
-def infinite_upper(problem: Problem, planes: Floats, reached: Floats) -> float:
+def infinite_upper(
+    problem: Problem, planes: Floats, reached: Floats, rng: np.random.Generator
+) -> float:
     """A bound at the start, by backups at more and more of the beliefs `reached`."""
     start, corners = problem.model.start, np.eye(len(problem.model.states))
     points = np.concatenate([corners, start[None]])
     bound = _Sawtooth(points, (points @ planes.T).max(axis=1))
-    affordable = 1.2 * problem.budget.effort + 2e8
+    affordable = 1.1 * problem.budget.effort + 2e8
     with suppress(OutOfBudget):
-        for size in 32 * 2 ** np.arange(7):
-            sample = distinct(reached[: 16 * size], 16 * size)[:size]
-            points = np.concatenate([corners, start[None], sample])
+        for size in (32, 64, 128, 256, 512, 1024, 2048):
+            points = np.concatenate([corners, start[None], _commonest(reached, size, rng)])
             bound = _Sawtooth(points, _backup(problem, bound, planes, points))
             # Without the planes a backup passes on any constant, so MacQueen's bound applies and
             # skips the slow part of convergence. With them it is tighter in sparse models.
@@ -102,6 +105,11 @@ def infinite_upper(problem: Problem, planes: Floats, reached: Floats) -> float:
             if problem.budget.effort > affordable:
                 break
     return float(bound.values[len(corners)])
+
+
+def _commonest(beliefs: Floats, size: int, rng: np.random.Generator) -> Floats:
+    """Up to `size` different beliefs, with the frequent ones likeliest."""
+    return distinct(beliefs[rng.permutation(len(beliefs))[: 8 * size]], 8 * size)[:size]
 
 
 def _backup(problem: Problem, bound: _Sawtooth, planes: Floats, beliefs: Floats) -> Floats:

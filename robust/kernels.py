@@ -1,6 +1,6 @@
 """The inner loops of solving one POMDP. They visit only probabilities that are not zero."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numba import njit
@@ -113,7 +113,8 @@ def choose_successors(
                 continue
             for o in range(n_observations):
                 count, mass = 0, 0.0
-                for s in support[:size]:
+                for j in range(size):
+                    s = support[j]
                     weight = chances[s] * model.emission[a, o, s]
                     weights[count], states[count] = weight, s
                     count += weight > 0
@@ -186,34 +187,76 @@ def node_vectors(
 
 
 @_kernel
-def _sample(rows: SparseRows, row: int, uniform: float) -> int:
+def _sample(rows: SparseRows, row: int, uniform: float, evenly: bool) -> Any:
+    """A column of one row, by its probability or else `evenly` among the possible ones."""
     at, last = np.int64(rows.offsets[row]), np.int64(rows.offsets[row + 1]) - 1
-    while at < last and uniform >= rows.values[at]:
-        uniform -= rows.values[at]
-        at += 1
-    return np.int64(rows.columns[at])  # type: ignore[return-value]
+    if evenly:
+        at += int(uniform * (last + 1 - at))
+    else:
+        while at < last and uniform >= rows.values[at]:
+            uniform -= rows.values[at]
+            at += 1
+    return np.int64(rows.columns[at])
 
 
 @_kernel
 def advance(
-    model: Arrays, beliefs: Floats, state: Ints, treatment: Ints, uniforms: Floats, seen: Ints
+    model: Arrays,
+    treatment: Ints,
+    straying: Floats,
+    uniforms: Floats,
+    beliefs: Floats,
+    state: Ints,
+    toll: Floats,
 ) -> None:
-    """Move simulated patients on by one step: their `beliefs`, `state` and `seen` change."""
-    n_states = beliefs.shape[1]
+    """Move simulated patients on by one step, changing their `beliefs`, `state` and `toll`.
+
+    straying  (patient,): the chance of a random treatment in place of the given one
+    uniforms  (patient, 4)
+    toll      (patient, treatment): what each treatment would add now
+    """
+    n_states, n_treatments = beliefs.shape[1], toll.shape[1]
     chances, support = np.empty(n_states), np.empty(n_states, np.int64)
     for i in range(len(beliefs)):
-        a = treatment[i]
-        state[i] = _sample(model.moves, a * n_states + state[i], uniforms[0, i])
-        seen[i] = _sample(model.signals, a * n_states + state[i], uniforms[1, i])
+        a = int(uniforms[i, 0] * n_treatments)
+        if uniforms[i, 1] >= straying[i] or toll[i, a] == -np.inf:
+            a = treatment[i]
+        # An event too rare to be drawn may still decide the value, so luck is sometimes suspended.
+        evenly = uniforms[i, 1] > 1 - straying[i] / 8
+        state[i] = _sample(model.moves, a * n_states + state[i], uniforms[i, 2], evenly)
+        seen = _sample(model.signals, a * n_states + state[i], uniforms[i, 3], evenly)
+        for then in range(n_treatments):
+            toll[i, then] = model.toll[a, seen, then]
         _predict(model.moves, beliefs[i], a, chances, support)
         chances[state[i]] += 1e-12  # in case it was dropped as negligible
         mass = 0.0
         for s in range(n_states):
-            chances[s] *= model.emission[a, seen[i], s]
+            chances[s] *= model.emission[a, seen, s]
             mass += chances[s]
         # These beliefs only say where to plan, so they may as well be sparse.
         for s in range(n_states):
             beliefs[i, s] = chances[s] / mass if chances[s] > 1e-7 * mass else 0.0
+
+
+@_kernel
+def first_of_each(rows: Ints) -> Ints:
+    """Where each different row first stands. Rows with the same 64-bit hash count as equal."""
+    size = 2 * len(rows) + 1
+    keys, first, count = np.empty(size, np.uint64), np.empty(len(rows), np.int64), 0
+    for unused in range(size):
+        keys[unused] = 0
+    for row in range(len(rows)):
+        key = np.uint64(1)
+        for column in range(rows.shape[1]):
+            key = (key + np.uint64(rows[row, column])) * np.uint64(0x9E3779B97F4A7C15)
+            key ^= key >> np.uint64(29)
+        slot = np.int64(key % np.uint64(size))
+        while keys[slot] and keys[slot] != key:
+            slot = (slot + 1) % size
+        if not keys[slot]:
+            keys[slot], first[count] = key, row
+            count += 1
+    return first[:count]
 
 
 @_kernel

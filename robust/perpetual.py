@@ -20,6 +20,7 @@ from treatwise.robust.pointbased import MOST_CELLS, NAME, best_successors, point
 from treatwise.robust.policy import Policy
 from treatwise.robust.problem import OutOfBudget, Problem
 
+_FIRST_BELIEFS = 192
 _GROWTH = 1.25  # in each round, of the patients, the length of their walks, and the grid
 
 
@@ -33,16 +34,15 @@ def solve_infinite(problem: Problem, precision: float, rng: np.random.Generator)
     values: list[float] = []
     with suppress(OutOfBudget):
         for rounds in count():
-            scale = _GROWTH**rounds
-            depth = int(min(24 * scale, 1 + 4 / (1 - discount)))
-            n_patients = int(192 * scale**2 / depth)
-            if n_patients * depth * start.size > MOST_CELLS:
-                break
+            scale = min(_GROWTH**rounds, (MOST_CELLS / (_FIRST_BELIEFS * start.size)) ** 0.5)
+            # By turns, a few patients go far, and many cover the first steps.
+            depth = int(min(12 if rounds % 2 else 24 * scale, 1 + 4 / (1 - discount)))
+            n_patients = int(_FIRST_BELIEFS * scale**2 / depth)
             steps = repeat((graph.live if rounds else None, planes), depth)
             reached = np.concatenate([start, *walk(problem, steps, n_patients, rng)])
             trail = distinct(reached, 16 * scale)
             margin = precision * (1 - discount) * abs(problem.value(graph.live))
-            for beliefs in np.array_split(trail, min(len(trail), 24))[::-1]:
+            for beliefs in np.array_split(trail, min(len(trail), depth))[::-1]:
                 graph.add_backup(_improvements(problem, graph.live, beliefs, margin))
             beliefs = distinct(np.concatenate([start, witnesses, trail]), 16 * scale)
             _narrow(problem, graph, beliefs)
@@ -51,11 +51,11 @@ def solve_infinite(problem: Problem, precision: float, rng: np.random.Generator)
             graph.add_controller(controller)
             witnesses = _narrow(problem, graph, beliefs)
             values.append(problem.value(graph.live))
-            if settled(values, upper, precision, patience=3):
+            if settled(problem, values, upper, precision, patience=3):
                 break
     value = problem.value(graph.live)
     if upper > value + precision * abs(upper):
-        upper = infinite_upper(problem, planes, rng.permutation(reached))
+        upper = infinite_upper(problem, planes, reached, rng)
     if problem.value(compact) >= value - precision * abs(value):
         return problem.cyclic_policy(compact, NAME, upper)
     return graph.policy(NAME, upper)

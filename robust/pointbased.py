@@ -15,13 +15,14 @@ from treatwise.robust import kernels
 from treatwise.robust.backward import Layer, backward
 from treatwise.robust.bounds import finite_upper, informed_bound
 from treatwise.robust.controllers import steady
-from treatwise.robust.exploring import distinct, first_of_each, walk
+from treatwise.robust.exploring import distinct, walk
 from treatwise.robust.policy import Policy
 from treatwise.robust.problem import OutOfBudget, Problem
 
 NAME = "point-based"
-MOST_CELLS = 30_000_000
+MOST_CELLS = 15_000_000
 """In the beliefs of one round."""
+_FIRST_PATIENTS = 128  # A large model works up to this many, so as to have an early answer.
 
 
 def solve_finite(
@@ -32,6 +33,7 @@ def solve_finite(
     upper = float((planes[-1] @ model.start).max())
     # Lists run by steps left, as `backward` does. Witnesses are the beliefs that made the nodes.
     witnesses = [model.start[None][:0]] * horizon
+    corners = np.eye(min(len(model.states), 100), len(model.states))
     reached: list[Floats] = []
     best: list[Layer] = []
     values: list[float] = []
@@ -42,13 +44,13 @@ def solve_finite(
             beliefs = [witnesses[step], reached[step]]
         else:
             # More roots than the start needs, for patients who begin elsewhere.
-            beliefs = [reached[step], witnesses[step - 1], np.eye(len(model.states))]
-        points = distinct(np.concatenate(beliefs), 16 * 2 ** len(values))
+            beliefs = [reached[step], witnesses[step - 1], corners]
+        points = distinct(np.concatenate(beliefs), 16 * 2 ** min(len(values), 16))
         layer, witnesses[step] = point_backup(problem, points, following)
         return layer
 
     most = max(MOST_CELLS // (horizon * len(model.states)), 1)
-    fewest = int(np.clip(2e7 / (horizon * problem.arrays.emission.size), 1, 128))
+    fewest = int(np.clip(2e7 / (horizon * problem.arrays.emission.size), 1, _FIRST_PATIENTS))
     layers: Sequence[Layer | None] = [None] * horizon
     with suppress(OutOfBudget):
         for doublings in count():
@@ -58,24 +60,29 @@ def solve_finite(
             layers = found = backward(backup, model.terminal, horizon)
             values.append(problem.value(found[-1]))
             best = found if values[-1] >= max(values) else best
-            if n_patients == most or settled(values, upper, precision, patience=1):
+            patience = 1 if n_patients >= min(2 * _FIRST_PATIENTS, most) else len(values)
+            # Halving the grid quarters the loss, so a third of the last gain is still to come.
+            if settled(problem, values, upper, 3 * precision, patience):
                 break
     if not best:
         return problem.finite_policy(_steady_layers(problem, horizon), NAME, upper)
     if upper > max(values) + precision * abs(upper):
-        upper = finite_upper(problem, planes, [rng.permutation(step) for step in reached])
+        upper = finite_upper(problem, planes, reached, rng)
     return problem.finite_policy(best, NAME, upper)
 
 
-def settled(values: Sequence[float], upper: float, precision: float, patience: int) -> bool:
+def settled(
+    problem: Problem, values: Sequence[float], upper: float, precision: float, patience: int
+) -> bool:
     """Whether the best value has met the `upper` bound, or `patience` rounds have not raised it.
 
-    Far below the bound a plateau may only mean that no reward has been found yet, so wait longer.
+    Far below the bound a plateau may only mean that no reward has been found yet. So wait longer,
+    while that is cheap or nothing at all has been gained.
     """
     best = max(values)
     size = max(abs(best), abs(upper) / 10)
-    if upper - best > size / 10:
-        patience += 3
+    if upper - best > size / 10 and (problem.budget.effort < 1e9 or best == values[0]):
+        patience = 2 * patience + 2
     earlier = max(values[:-patience], default=-np.inf)
     return min(upper - best, best - earlier) <= precision * size
 
@@ -89,7 +96,7 @@ def point_backup(problem: Problem, beliefs: Floats, following: Layer) -> tuple[L
     else:
         belief, treatment = np.arange(len(beliefs)), values.argmax(axis=1)
     successor = successors[belief, treatment]
-    kept = first_of_each(successor * everything.shape[1] + treatment[:, None])
+    kept = kernels.first_of_each(successor * everything.shape[1] + treatment[:, None])
     return problem.layer(treatment[kept], successor[kept], following), beliefs[belief[kept]]
 
 

@@ -197,7 +197,8 @@ def _statement(
 
 
 def _numbers(tokens: Tokens, shape: tuple[int, ...], what: str, *, fraction: bool) -> Floats:
-    count, position, values = math.prod(shape), tokens.position, []
+    count, position = math.prod(shape), tokens.position
+    values: list[float] = []
     while len(values) < count:
         if not tokens.next or tokens.next in STATEMENTS:
             size = " x ".join(map(str, shape))

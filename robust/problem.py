@@ -30,16 +30,18 @@ class OutOfBudget(Exception):
 class Budget:
     """A time limit. Without one it counts arithmetic, so that a seed always gives one result."""
 
+    clock = time.perf_counter
+
     def __init__(self, seconds: float | None) -> None:
         self.seconds, self.effort = seconds, 0.0
-        self._began = time.perf_counter()
+        self._began = Budget.clock()
 
     @property
     def used(self) -> float:
         """The share that is gone."""
         if self.seconds is None:
             return self.effort / DEFAULT_EFFORT
-        return (time.perf_counter() - self._began) / self.seconds
+        return (Budget.clock() - self._began) / self.seconds
 
     def remainder(self) -> "Budget":
         """A fresh budget of the time that is left."""

@@ -96,7 +96,7 @@ def solve(
 @cache
 def compile_kernels(method: Method, *, time_limit: bool) -> None:
     """Compile or load all that a method may run, so that no clock counts it."""
-    noisy = [[0.8, 0.2], [0.3, 0.7]]
+    noisy = np.array([[0.8, 0.2], [0.3, 0.7]])
     toy = Pomdp.from_arrays([noisy, np.eye(2)], noisy, np.eye(2), discount=0.5)
     solve(toy, 3, method=method)
     if method == "exact" and time_limit:

@@ -193,6 +193,21 @@ def test_a_reward_at_the_end_of_a_long_corridor_is_found():
     assert solve(model, 60).value() == pytest.approx(0.99**59)
 
 
+@pytest.mark.parametrize("horizon", [10, None])
+def test_a_crisis_too_rare_to_simulate_is_planned_for(horizon):
+    # States: well, crisis, dead. Only the costly second treatment ends a crisis.
+    well = [1 - 1e-7, 1e-7, 0]
+    model = Pomdp.from_arrays(
+        [[well, [0, 0, 1], [0, 0, 1]], [well, [1, 0, 0], [0, 0, 1]]],
+        np.eye(3),
+        [[1, 0, -1e6], [-1e9, -5, -1e9]],
+        discount=0.9,
+        start=[1, 0, 0],
+    )
+    best = solve(model, horizon, method="exact").value()
+    assert solve(model, horizon).value() == pytest.approx(best, rel=1e-5)
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_a_huge_penalty_does_not_blur_the_rest(method):
     plain = random_model(0, 3, 3, 2)
@@ -248,8 +263,8 @@ def test_cross_sums_in_blocks_give_the_same_solution(monkeypatch):
 
 def test_a_seed_gives_one_policy_which_can_be_saved():
     model = random_model(0, 5, 3, 3)
-    policy = solve(model, seed=3)
-    assert policy.to_json() == solve(model, seed=3).to_json()
+    policy = solve(model, precision=1e-3, seed=3)
+    assert policy.to_json() == solve(model, precision=1e-3, seed=3).to_json()
     restored = Policy.from_json(policy.to_json())
     assert (restored.value(), restored.upper) == (policy.value(), policy.upper)
 
