@@ -95,9 +95,9 @@ class ClauseSearch:
         kinds = [*range(len(at_first)), EVERY_KIND] if len(at_first) > 1 else [EVERY_KIND]
         gains, bands = _best_runs(np.concatenate([at_first, at_first.sum(axis=0)[None]]))
         found = [
-            (gains[kind, given], Clause(given, UNTREATED, *bands[kind, given].tolist(), 0, kind))
+            (gains[kind, given], Clause(given, UNTREATED, low, high, kind=kind))
             for kind in kinds[::-1]
-            for given in range(count)
+            for given, (low, high) in enumerate(bands[kind].tolist())
         ]
         if len(alpha) > 1:
             later = self._later_gains(rule, alpha) * allowed[:, :-1].transpose(1, 2, 0)

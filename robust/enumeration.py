@@ -85,7 +85,7 @@ class ExactBackup:
         nodes, states = np.flatnonzero(np.isfinite(added)), self.can_emit[treatment, :, seen]
         if not states.any():
             return nodes[:1]
-        vectors = alpha[np.ix_(nodes, states)] + added[nodes, None]
+        vectors = alpha[nodes][:, states] + added[nodes, None]
         return nodes[(envelope if self.convex else undominated)(vectors)]
 
 

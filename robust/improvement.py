@@ -125,7 +125,8 @@ class _Step:
         self.draws, self.payoff = draws, rewards.payoff(draws)
         self.reward = self.payoff.expected(draws.transition)
         self.surcharge = surcharges(limits, self.payoff.switch)
-        self.given, self.worth = np.zeros(0, int), np.zeros(0)
+        self.given: Ints = np.zeros(0, int)
+        self.worth: Floats = np.zeros(0)
         chance = draws.band_probability.transpose(3, 2, 0, 1)
         self.showing = [np.flatnonzero(of_band.any(axis=(1, 2))) for of_band in chance]
         self.chance = [

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from treatwise.core.arrays import Bools, Ints, ranges
+from treatwise.core.arrays import Bools, Floats, Ints, ranges
 from treatwise.core.cohort import UNTREATED, Cohort
 from treatwise.core.errors import InputError
 
@@ -64,7 +64,8 @@ class Limits:
         lawful = ~_marked(forbidden, bands, treatments)[:, None] & (continuing | startable)
         _require_a_choice(lawful, bands, treatments)
 
-        allowed, supported, arrivals = lawful, lawful, np.ones(len(bands))
+        allowed = supported = lawful
+        arrivals: Floats = np.ones(len(bands))
         if cohort is not None:
             outcomes, made = experience(cohort, bands, treatments, derived or {})
             known = (outcomes >= min_outcomes)[:, None] & (made | unseen_switches)
@@ -73,7 +74,7 @@ class Limits:
             best_known = record == record.max(axis=-1, keepdims=True)
             allowed = np.where(supported.any(axis=-1, keepdims=True), supported, best_known)
             first = cohort.outcome[cohort.offsets[:-1]]
-            arrivals = np.bincount(first[first >= 0], minlength=len(bands)) + 1e-9
+            arrivals = np.bincount(first[first >= 0], minlength=len(bands)).astype(float) + 1e-9
         reach = arrivals @ supported[:, UNTREATED]
         return cls(
             bands=bands,
@@ -115,7 +116,7 @@ def _require_a_choice(lawful: Bools, bands: Sequence[str], treatments: Sequence[
         )
 
 
-def _whatever_the_band(lawful: Bools, allowed: Bools, arrivals: Ints) -> Bools:
+def _whatever_the_band(lawful: Bools, allowed: Bools, arrivals: Floats) -> Bools:
     """With the band unknown: what is lawful in the most bands, then allowed for most patients."""
     merit = 2 * lawful.sum(axis=0) + np.tensordot(arrivals / arrivals.sum(), allowed, 1)
     return np.asarray(merit >= merit.max(axis=-1, keepdims=True) - 1e-6)

@@ -231,7 +231,8 @@ class Problem:
         """The first of `policies` with the best true percentile, or mean."""
         per_draw = self.values(policies)
         merit = per_draw.mean(axis=1) if risk is None else np.quantile(per_draw, risk, axis=1)
-        return self.signed(policies[np.argmax(merit >= merit.max() - 1e-12 * abs(merit).max())])
+        as_good = merit >= merit.max() - 1e-12 * abs(merit).max()
+        return self.signed(policies[int(as_good.argmax())])
 
     def signed(self, policy: Policy) -> Policy:
         """Record on `policy` that these draws chose it."""

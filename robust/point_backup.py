@@ -126,10 +126,11 @@ class SearchingBackup(PointBackup):
         alpha, given = score(ahead), np.arange(successor.shape[1])[:, None]
         for turn in range(SEARCH_TURNS if len(after) > 1 else 0):
             links, tried = self._borrowed(successor, ahead) if turn % 2 else self._hedged(after)
-            both = zip((successor, ahead, alpha), (links, tried, score(tried)), strict=True)
-            successor, ahead, alpha = (np.concatenate(pair, axis=2) for pair in both)
+            alpha = np.concatenate([alpha, score(tried)], axis=2)
             best = (alpha[0] @ self.points.T).argmax(axis=1)
-            successor, ahead, alpha = (part[:, given, best] for part in (successor, ahead, alpha))
+            successor = np.concatenate([successor, links], axis=2)[:, given, best]
+            ahead = np.concatenate([ahead, tried], axis=2)[:, given, best]
+            alpha = alpha[:, given, best]
         return successor, alpha
 
     def _hedged(self, after: Layer) -> tuple[Ints, Floats]:

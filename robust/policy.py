@@ -99,7 +99,7 @@ class Policy:
             kind = np.zeros(len(beliefs), int)
             if len(self.entry) > 1:
                 kind = (beliefs @ self.alpha.T).argmax(axis=1)
-            return np.asarray(self.entry[kind, band, current])
+            return np.asarray(self.entry[kind, np.asarray(band), np.asarray(current)])
         nodes, scores = self.openings(beliefs, band, current)
         return np.asarray(nodes[np.arange(len(nodes)), scores.argmax(axis=1)])
 

@@ -1,6 +1,6 @@
 """A tabular POMDP, and the checks on its arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -125,7 +125,7 @@ def distributions(name: str, values: ArrayLike, axes: Axes) -> Floats:
     return array
 
 
-def place(index: Sequence[int], axes: Axes) -> str:
+def place(index: Iterable[int], axes: Axes) -> str:
     """Name a position along the leading axes, for an error message."""
     parts = [f"{axis} {axes[axis][at]!r}" for axis, at in zip(axes, index, strict=False)]
     return f" for {', '.join(parts)}" if parts else ""

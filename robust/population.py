@@ -1,7 +1,6 @@
 """The newcomers over whom a cohort's value is averaged."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 
@@ -26,13 +25,13 @@ class Population:
     share: Floats | None
 
     @classmethod
-    def of(cls, fit: Fit, cohort: "Cohort | Self | None" = None) -> Self:
+    def of(cls, fit: Fit, cohort: "Cohort | Population | None" = None) -> "Population":
         """The population of `cohort`, or of the fit's own cohort, or else of its start states.
 
         Up to `REPRESENTATIVES` different baseline records are kept exactly. More are replaced by a
         stratified sample, weighted to match the cohort's first bands and classes.
         """
-        if isinstance(cohort, cls):
+        if isinstance(cohort, Population):
             return cohort
         draws = fit.draws
         given = getattr(fit, "cohort", None) if cohort is None else cohort

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -88,7 +88,9 @@ class SampledPomdp(Uncertain):
         if len(shared) > 1:
             raise InputError("The draws must all have the same labels and the same discount.")
         varying = ("transition", "emission", "reward", "terminal", "start")
-        means = {name: np.mean([getattr(each, name) for each in draws], axis=0) for name in varying}
+        means: dict[str, Any] = {
+            name: np.mean([getattr(each, name) for each in draws], axis=0) for name in varying
+        }
         return cls(model=replace(draws[0], **means), draws=tuple(draws))
 
     @classmethod

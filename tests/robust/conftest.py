@@ -6,6 +6,7 @@ import pytest
 from treatwise.core.arrays import dirichlet
 from treatwise.core.rewards import Rewards
 from treatwise.core.simulation import random_world
+from treatwise.robust.limits import Limits
 
 
 @pytest.fixture
@@ -33,4 +34,26 @@ def priced():
         switch_cost=0.2,
         willingness_to_pay=10,
         discount=0.05,
+    )
+
+
+@pytest.fixture
+def gamble():
+    """Treatment 1 surely cures half. Treatment 2 cures 0.6, give or take 0.2."""
+    world = random_world(1, 2, 2, seed=0)[np.zeros(400, int)]
+    cure = np.column_stack([np.full(400, 0.5), np.random.default_rng(0).beta(3, 2, 400)])
+    rows = np.stack([cure, 1 - cure], axis=-1)[:, None, :, None].repeat(2, axis=3)
+    return replace(world, transition=rows, serial=None), Rewards(utility=[1, 0])
+
+
+@pytest.fixture
+def some_limits():
+    """One rule of each kind, for a random world of three states and three treatments."""
+    world = random_world(1, 3, 3)
+    return Limits.of(
+        world.bands,
+        world.treatments,
+        forbidden={"state 3": ["treatment 2"]},
+        no_start={"state 1": ["treatment 3"]},
+        no_switch=[("treatment 1", "treatment 2")],
     )

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from treatwise.core.errors import InputError
-from treatwise.core.rewards import Rewards
 from treatwise.core.simulation import random_world
 from treatwise.robust import graphs
 from treatwise.robust.evaluation import evaluate
@@ -12,15 +11,6 @@ from treatwise.robust.frontier import frontier
 from treatwise.robust.improvement import improve
 from treatwise.robust.limits import Limits
 from treatwise.robust.planning import choosing_draws, plan
-
-
-@pytest.fixture
-def gamble():
-    """Treatment 1 surely cures half. Treatment 2 cures 0.6, give or take 0.2."""
-    world = random_world(1, 2, 2, seed=0)[np.zeros(400, int)]
-    cure = np.column_stack([np.full(400, 0.5), np.random.default_rng(0).beta(3, 2, 400)])
-    rows = np.stack([cure, 1 - cure], axis=-1)[:, None, :, None].repeat(2, axis=3)
-    return replace(world, transition=rows, serial=None), Rewards(utility=[1, 0])
 
 
 @pytest.mark.parametrize("options", [{}, {"hidden": True}, {"mixed": True}])

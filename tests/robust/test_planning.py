@@ -1,12 +1,10 @@
 import itertools
-from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from treatwise.core.conditioning import condition
 from treatwise.core.errors import InputError
-from treatwise.core.rewards import Rewards
 from treatwise.core.simulation import random_world, simulate
 from treatwise.robust import graphs
 from treatwise.robust.evaluation import evaluate, node_values, values
@@ -33,22 +31,14 @@ def optimum(world, limits, mass, band, current, steps):
     return max(options)
 
 
-def some_limits(world):
-    return Limits.of(
-        world.bands,
-        world.treatments,
-        forbidden={"state 3": ["treatment 2"]},
-        no_start={"state 1": ["treatment 3"]},
-        no_switch=[("treatment 1", "treatment 2")],
-    )
-
-
 @pytest.mark.parametrize("hidden", [False, True])
 @pytest.mark.parametrize("limited", [False, True])
 @pytest.mark.parametrize("seed", range(2))
-def test_in_a_known_world_every_patient_gets_nearly_the_optimum(priced, hidden, limited, seed):
+def test_in_a_known_world_every_patient_gets_nearly_the_optimum(
+    some_limits, priced, hidden, limited, seed
+):
     world = random_world(3, 3, 3, n_features=2, likeness=2, hidden=hidden, seed=seed)
-    limits = some_limits(world) if limited else Limits.of(world.bands, world.treatments)
+    limits = some_limits if limited else Limits.of(world.bands, world.treatments)
     cohort = simulate(world, 6, 30, switching=0.2, seed=seed).cohort
     policy = plan(world, priced, horizon=4, limits=limits, cohort=cohort)
     patients = cohort.until(np.array([0, 0, 1, 3, 10, 29]))
@@ -63,9 +53,9 @@ def test_in_a_known_world_every_patient_gets_nearly_the_optimum(priced, hidden, 
 
 
 @pytest.mark.parametrize("options", [{}, {"hidden": True}, {"mixed": True}])
-def test_no_edge_or_first_step_breaks_the_limits(scattered, priced, options):
+def test_no_edge_or_first_step_breaks_the_limits(some_limits, scattered, priced, options):
     draws = scattered(40, 2, 3, 3, **options)
-    limits = some_limits(draws)
+    limits = some_limits
     policy = plan(draws, priced, horizon=5, limits=limits)
     inner = policy.steps_left > 1
     following = policy.treatment[policy.successor[inner]]
@@ -74,11 +64,8 @@ def test_no_edge_or_first_step_breaks_the_limits(scattered, priced, options):
     assert limits.allowed[*standing(patients), policy.treatment[policy.first_nodes(patients)]].all()
 
 
-def test_a_cautious_plan_gives_up_mean_for_a_better_percentile():
-    world = random_world(1, 2, 2, seed=0)[np.zeros(400, int)]
-    cure = np.column_stack([np.full(400, 0.5), np.random.default_rng(0).beta(3, 2, 400)])
-    rows = np.stack([cure, 1 - cure], axis=-1)[:, None, :, None].repeat(2, axis=3)
-    draws, rewards = replace(world, transition=rows, serial=None), Rewards(utility=[1, 0])
+def test_a_cautious_plan_gives_up_mean_for_a_better_percentile(gamble):
+    draws, rewards = gamble
     bold = evaluate(plan(draws, rewards, horizon=4, risk=None), draws, rewards)
     cautious = evaluate(plan(draws, rewards, horizon=4, risk=0.1), draws, rewards)
     assert bold.mean == pytest.approx(4 * 0.6, abs=4 * 4 * 0.2 / np.sqrt(200))

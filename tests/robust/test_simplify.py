@@ -55,24 +55,14 @@ def assert_lines_describe_the_graph(rule):
             assert follow(rule, step, band, current) == policy.treatment[child]
 
 
-def some_limits(world):
-    return Limits.of(
-        world.bands,
-        world.treatments,
-        forbidden={"state 3": ["treatment 2"]},
-        no_start={"state 1": ["treatment 3"]},
-        no_switch=[("treatment 1", "treatment 2")],
-    )
-
-
 @pytest.mark.parametrize("limited", [False, True])
 @pytest.mark.parametrize("seed", range(12))
 def test_following_the_lines_is_following_the_rule_that_was_evaluated(
-    scattered, priced, limited, seed
+    some_limits, scattered, priced, limited, seed
 ):
     draws = scattered(20, 2, 3, 3, n_features=2 * (seed % 2), hidden=seed % 3 == 0, seed=seed)
     cohort = simulate(draws, 50, 2, seed=0).cohort
-    limits = some_limits(draws) if limited else Limits.of(draws.bands, draws.treatments)
+    limits = some_limits if limited else Limits.of(draws.bands, draws.treatments)
     policy = plan(draws, priced, horizon=6, limits=limits, cohort=cohort)
     rule = simplest_rule(policy, draws, priced, cohort=cohort, keep=0.99)
     assert_lines_describe_the_graph(rule)
@@ -83,7 +73,7 @@ def test_following_the_lines_is_following_the_rule_that_was_evaluated(
 
 
 @pytest.mark.parametrize("best", range(3))
-def test_a_fixed_treatment_is_stated_with_what_the_limits_force(best):
+def test_a_fixed_treatment_is_stated_with_what_the_limits_force(some_limits, best):
     world = random_world(1, 3, 3, seed=0)
     world.transition[0, 0, best] = [0.9, 0.05, 0.05]
     rewards, name = Rewards(utility=[1, 0.5, 0]), world.treatments[best]
@@ -91,7 +81,7 @@ def test_a_fixed_treatment_is_stated_with_what_the_limits_force(best):
     assert free.sentences == [f"Every patient: give {name} throughout."]
     assert free.kept == 1
     assert_lines_describe_the_graph(
-        simplest_rule(graphs.fixed(world, name, 4, some_limits(world)), world, rewards)
+        simplest_rule(graphs.fixed(world, name, 4, some_limits), world, rewards)
     )
 
 
