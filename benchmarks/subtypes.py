@@ -117,8 +117,10 @@ def trial(world: str, seed: int) -> dict[str, object]:
     table = simulated(world, seed)
     first, second = (records_of(table, score) for score in SCORES)
     smoothers = GaussianSmoother(GRID).fit(first), GaussianSmoother(GRID).fit(second)
-    subtypes = CurveSubtypes().fit(smoothers[0].transform(first))
-    lags = analyse_lags(smoothers, (first, second), np.random.default_rng(seed))
+    rng = np.random.default_rng(seed)
+    curves, unrounded = map(smoothers[0].transform, (first, first.unrounded(rng)))
+    subtypes = CurveSubtypes().fit(curves, unrounded=unrounded)
+    lags = analyse_lags(smoothers, (first, second), rng)
     truth = table.groupby("patient")["shape"].first()
     return {
         "world": world,

@@ -13,14 +13,14 @@ from treatwise.core.arrays import Floats, Ints
 
 type Assign = Callable[[Floats], Ints]
 
-N_REFERENCES = 12
+N_REFERENCES = 16
 N_RESAMPLES = 30
 LEAST_GAP = 0.15
 """Real groups are at least this much tighter than the reference's, in log inertia..."""
 LEAST_DEVIATIONS = 4.0
 """...and by at least this many of the reference's standard deviations."""
-PLATEAU = 0.05
-"""Splitting a real group leaves the gap about level: within this share of its peak."""
+PLATEAU, LEAST_RISE = 0.8, 0.03
+"""The gap has levelled off at this share of its peak, if one more group adds less than this."""
 
 
 def k_means(points: Floats, n_groups: int, rng: np.random.Generator, n_init: int = 3) -> KMeans:
@@ -51,12 +51,13 @@ def clouds(points: Floats, count: int, rng: np.random.Generator) -> list[Floats]
     """Sets of points with no groups, but the same spread and skew along each principal axis."""
     centre = points.mean(axis=0)
     axes = np.linalg.svd(points - centre, full_matrices=False)[2]
-    ranks = np.linspace(0, 1, len(points))
-    columns = []
-    for along in axes @ (points - centre).T:
-        column = np.quantile(single_peaked(along), ranks)
-        columns.append((column - column.mean()) * along.std() / (column.std() or 1))
-    return [centre + rng.permuted(np.transpose(columns), axis=0) @ axes for _ in range(count)]
+    # Fresh draws, not shuffles, so that the clouds differ as much as samples of this size would.
+    drawn = rng.random((len(axes), count, len(points)))
+    for along, ranks in zip(axes @ (points - centre).T, drawn, strict=True):
+        quantiles = single_peaked(along)
+        values = np.interp(ranks, np.linspace(0, 1, len(quantiles)), quantiles)
+        ranks[:] = (values - values.mean()) * along.std() / (values.std() or 1)
+    return list(centre + np.moveaxis(drawn, 0, -1) @ axes)
 
 
 def compare_counts(
@@ -120,6 +121,9 @@ def best_overlaps(labels: Ints, others: Ints) -> Floats:
 
 
 def best_count(counts: pd.DataFrame) -> int:
-    """The fewest groups that reach the gap's plateau; 1 if no number of groups is real."""
+    """The number of groups at which the gap levels off; 1 if no number of groups is real."""
     gap = counts.gap[counts.real]
-    return int((gap >= (1 - PLATEAU) * gap.max()).idxmax()) if len(gap) else 1
+    if gap.empty:
+        return 1
+    rising = gap.diff(-1) < -LEAST_RISE * gap.max()
+    return int(((gap >= PLATEAU * gap.max()) & ~rising).idxmax())

@@ -48,12 +48,18 @@ class CurveSubtypes(ClusterMixin, TransformerMixin, BaseEstimator):
         self.compare = compare
         self.random_state = random_state
 
-    def fit(self, X: Floats, y: None = None) -> Self:
+    def fit(self, X: Floats, y: None = None, *, unrounded: Floats | None = None) -> Self:
+        """Learn the subtypes of the curves `X`.
+
+        A coarse scale allows only a few curves, which would pass for tight groups. For one, also
+        give the curves of `Trajectories.unrounded`, and the groups are counted among those.
+        """
         curves = validate_data(self, X, dtype=np.float64)
         most = self._most_groups(curves)
         rng = np.random.default_rng(self.random_state)
         self.sample_ = at_most(SAMPLE, len(curves), rng)
-        self.compare_, self.baseline_counts_ = self._choose_view(curves[self.sample_], most, rng)
+        counted = (curves if unrounded is None else unrounded)[self.sample_]
+        self.compare_, self.baseline_counts_ = self._choose_view(counted, curves, most, rng)
 
         # One scale for all times and patients. Scaling each patient would blow a steady record's
         # noise up into a shape.
@@ -70,11 +76,13 @@ class CurveSubtypes(ClusterMixin, TransformerMixin, BaseEstimator):
 
         activations = self.autoencoder_.transform(standard)
         self.counts_ = compare_counts(
-            standard[self.sample_], most, rng, self.autoencoder_.transform
+            self.standardise(counted), most, rng, self.autoencoder_.transform
         )
         self.counts_["real"] &= self.baseline_counts_.real.any()
         asked = self.n_subtypes
         self.n_subtypes_ = best_count(self.counts_) if asked == "auto" else asked
+        if (kinds := distinct(standard[self.sample_])) < self.n_subtypes_:
+            raise InputError(f"There are only {kinds} different curves. Ask for fewer subtypes.")
         groups = k_means(activations, self.n_subtypes_, rng, n_init=10)
         sizes = np.bincount(groups.labels_, minlength=self.n_subtypes_)
         self.centres_ = groups.cluster_centers_[np.argsort(-sizes, kind="stable")]
@@ -111,18 +119,23 @@ class CurveSubtypes(ClusterMixin, TransformerMixin, BaseEstimator):
         return max(min(8, limit), self.n_subtypes)
 
     def _choose_view(
-        self, curves: Floats, most: int, rng: np.random.Generator
+        self, counted: Floats, curves: Floats, most: int, rng: np.random.Generator
     ) -> tuple[Compare, pd.DataFrame]:
         names: list[Compare] = ["level", "change"] if self.compare == "auto" else [self.compare]
-        tables = {}
-        for name in names:
-            points = view(curves, name)
-            if len(np.unique(points.round(9), axis=0)) > most:
-                tables[name] = compare_counts(points, most, rng)
+        tables = {
+            name: compare_counts(view(counted, name), most, rng)
+            for name in names
+            if distinct(view(counted, name)) > most
+            and distinct(view(curves[self.sample_], name)) > 1
+        }
         if not tables:
             raise InputError("The patients' curves are nearly all identical, so cannot be grouped.")
         best = max(tables, key=lambda name: (tables[name].gap * tables[name].real).max())
         return best, tables[best]
+
+
+def distinct(curves: Floats) -> int:
+    return len(np.unique((curves / (np.abs(curves).max() or 1)).round(9), axis=0))
 
 
 def view(curves: Floats, compare: Compare) -> Floats:

@@ -74,6 +74,12 @@ class Trajectories:
         totals = np.bincount(self.owner, values, len(self))
         return totals / np.where(self.lengths > 0, self.lengths, np.nan)
 
+    def unrounded(self, rng: np.random.Generator) -> Self:
+        """Spread each score evenly over the step between neighbouring values of its scale."""
+        steps = np.diff(np.unique(self.score))
+        blur = rng.uniform(-0.5, 0.5, len(self.score)) * (np.median(steps) if len(steps) else 0)
+        return type(self)(self.patients, self.offsets, self.time, self.score + blur)
+
     def blocks(self, width: int = 0) -> Iterator[tuple[Ints, Floats, Floats]]:
         """Yield patients with equally many visits: positions, times and scores (patient, visit).
 

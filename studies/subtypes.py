@@ -242,7 +242,7 @@ def _group(
     curves = smoother.transform(records)
     subtypes = CurveSubtypes(
         settings.n_subtypes or "auto", compare=settings.compare, random_state=settings.seed
-    ).fit(curves)
+    ).fit(curves, unrounded=smoother.transform(records.unrounded(rng)))
     descriptions = tuple(
         describe(curves[subtypes.labels_ == label].mean(axis=0), records.score.std())
         for label in range(subtypes.n_subtypes_)

@@ -36,6 +36,12 @@ def test_one_cloud_of_any_shape_is_one_group(shape):
     assert best_count(compare_counts(points, 4, rng)) == 1
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_chance_clumps_in_a_small_sample_are_not_groups(seed):
+    rng = np.random.default_rng(seed)
+    assert best_count(compare_counts(rng.normal(size=(40, 2)) * [10, 1], 4, rng)) == 1
+
+
 def test_the_reference_fills_a_valley_and_keeps_a_skew():
     skewed = stats.lognorm(0.5).ppf(np.linspace(0.001, 0.999, 200))
     assert single_peaked(skewed) == pytest.approx(skewed - skewed[0], abs=0.01)
