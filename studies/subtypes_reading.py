@@ -142,7 +142,7 @@ def read_scores(source: Source, settings: Settings) -> Scores:
 
 def _numbers(table: Table, column: str, settings: Settings) -> np.ndarray:
     values = table.numbers(column, settings.missing)
-    check_for_missing_codes(table, column, settings.missing, [0], "change the column's units")
+    check_for_missing_codes(table, column, values, [0], "change the column's units")
     table.refuse(column, np.abs(values) > 1e15, "which is too large", "Change the column's units.")
     return values
 
