@@ -120,9 +120,13 @@ class ClauseList:
         plain = self.plain(self.limits, self.usual, 1, 1).table[0, :-1]
         newest_first = [clause for clause in self.clauses[::-1] if self._in_force(clause).any()]
         starts = [self._said(clause) for clause in newest_first if clause.current == UNTREATED]
-        starts += forced_starts(self.limits, plain[:, UNTREATED], self.usual)
-        who = "Any other new patient" if starts else "New patient"
-        starts.append(Line(who, "", f"start with {names[self.usual]}"))
+        # Mention only the bands where some newcomer is left to the plain rule.
+        blank = replace(self, first=np.full(self.first.shape, -1))
+        left = (reduce(type(self).plus, self.clauses, blank).first[:, :-1] < 0).any(axis=0)
+        starts += forced_starts(self.limits, np.where(left, plain[:, UNTREATED], -1), self.usual)
+        if self.usual in plain[left, UNTREATED]:
+            who = "Any other new patient" if starts else "New patient"
+            starts.append(Line(who, "", f"start with {names[self.usual]}"))
         later = [self._said(clause) for clause in newest_first if clause.current != UNTREATED]
         later += forced_switches(self.limits, plain)
         who = "Any other patient in treatment" if later else "Patient in treatment"

@@ -46,7 +46,9 @@ class Population:
             return cls(one_per_band, None)
         baseline = given.until(0)
         _, first, counts = np.unique(_signatures(baseline), return_index=True, return_counts=True)
-        distinct, share = baseline[first], counts / counts.sum()
+        # In the cohort's order: that of the signatures would change with a covariate's units.
+        order = first.argsort()
+        distinct, share = baseline[first[order]], counts[order] / counts.sum()
         if len(distinct) <= REPRESENTATIVES:
             return cls(distinct, share)
         guide = typical(as_classes(draws.thinned(200)))
@@ -104,7 +106,8 @@ def _stratified(
         raw.std(axis=0)[:, None] + 1e-12
     )
     traits = np.hstack([classes, (raw - raw.mean(axis=0)) @ axes * 0.02 / np.sqrt(len(axes) + 1)])
-    cell, spread = _cells(band, traits, share, count)
+    # Rounded, or the last digits would decide which of a cell's two patients is nearer its middle.
+    cell, spread = _cells(band, traits.round(6), share, count)
     order = np.lexsort([(spread**2).sum(axis=1), cell])
     chosen = order[np.flatnonzero(np.diff(cell[order], prepend=-1))]
     weights = np.bincount(cell, share)

@@ -9,6 +9,7 @@ from treatwise.core.conditioning import condition
 from treatwise.core.rewards import Rewards
 from treatwise.core.simulation import random_world, simulate
 from treatwise.robust import graphs
+from treatwise.robust.clauses import Clause, ClauseList
 from treatwise.robust.evaluation import evaluate
 from treatwise.robust.limits import Limits
 from treatwise.robust.merging import from_start, merged
@@ -83,6 +84,12 @@ def test_a_fixed_treatment_is_stated_with_what_the_limits_force(some_limits, bes
     assert_lines_describe_the_graph(
         simplest_rule(graphs.fixed(world, name, 4, some_limits), world, rewards)
     )
+
+
+def test_a_start_that_a_clause_has_wholly_replaced_is_not_mentioned(some_limits):
+    rule = ClauseList.plain(some_limits, 1, 1, 3).plus(Clause(0, UNTREATED, 0, 2))
+    starts = [str(line) for line in rule.lines() if "start" in line.action]
+    assert starts == ["New patient: start with treatment 1."]
 
 
 @pytest.fixture
