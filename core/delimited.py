@@ -42,9 +42,13 @@ def read_delimited(path: Path, wanted: Sequence[str] | None, encoding: str | Non
 
 
 def _as_utf8(content: bytes, encoding: str | None, name: str) -> bytes:
+    if encoding is None:
+        encoding = encoding_of(content, name)
+        if encoding == "utf_8":
+            return content.removeprefix(codecs.BOM_UTF8)
     try:
-        text = content.decode(encoding or encoding_of(content, name))
-    except (LookupError, UnicodeError):
+        text = content.decode(encoding)
+    except (LookupError, ValueError):
         raise InputError(
             f"{name} is not in the encoding {quoted(encoding)}. Correct `encoding`, or remove it."
         ) from None

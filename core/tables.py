@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from treatwise.core import spellings
 from treatwise.core.arrays import Bools, Floats, Ints
@@ -272,6 +273,7 @@ def read_table(
         key: _factorised(found.cells.pop(key), found.value_labels.get(key, {}), key, name)
         for key in list(found.cells)
     }
+    pa.default_memory_pool().release_unused()
     rows = np.arange(max((len(c.codes) for c in factorised.values()), default=0), dtype=np.int32)
     table = Table(
         name,
