@@ -65,7 +65,7 @@ def plot_shares(analysis: "Analysis", *, most: int = 4) -> style.Plot:
 
     sentence = (
         "Points are the patients seen on their first treatment. Lines are predicted from baseline, "
-        "and nine points in ten should fall in the bands."
+        "and at least nine points in ten should fall in the bands."
     )
     totals = {"arms": (arms, table.treatment), "states": (states, table.state)}
     cut = [

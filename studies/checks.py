@@ -18,7 +18,7 @@ from treatwise.inference.selection import CLEARLY, manageable
 from treatwise.studies.assumptions import Predictions, ScoreTest, markov_test, time_test
 from treatwise.studies.comparison import CLEAR
 from treatwise.studies.decision import Decision
-from treatwise.studies.fitting import StudyFit
+from treatwise.studies.fitting import StudyFit, fit_study
 from treatwise.studies.followers import against_followers
 from treatwise.studies.following import at_most, band_worth, followed_up
 from treatwise.studies.held_out import LEVEL, HeldOut, window
@@ -30,7 +30,8 @@ FALSE_ALARMS = 0.01
 """How often each statistical check may fail a model that is right."""
 TOLERANCE = 0.05
 """A share, or a coverage, that is out by less than this passes however sure the miss is."""
-MOST_PATIENTS, MOST_HELD_OUT, FEWEST_PATIENTS = 3000, 1500, 400
+FEWEST_RANKS = 20
+MOST_PATIENTS, FEWEST_PATIENTS = 3000, 400
 """Larger cohorts are checked on a random sample, which is smaller for a costly model."""
 WORK = 400_000
 """Patients x steps x classes, and x states where those are hidden, that a sample may hold."""
@@ -56,12 +57,14 @@ class Checks:
 
     caveats   the failures that could overturn the verdict
     patients  how many were checked: fewer than the cohort if it was sampled
+    refitted  whether patients were held out by refitting, and not by weighting
     """
 
     by_name: dict[str, Check]
     caveats: tuple[str, ...]
     patients: int
     cohort_size: int
+    refitted: bool
 
     def __getitem__(self, name: str) -> Check:
         return self.by_name[name]
@@ -84,13 +87,24 @@ def check(fit: StudyFit, decision: Decision) -> Checks:
     work = cohort.lengths.mean() * n_classes * (len(draws.states) if draws.hidden else 1)
     size = int(np.clip(WORK / work, FEWEST_PATIENTS, MOST_PATIENTS))
     sample = at_most(cohort, size, rng)
-    tried = at_most(
-        followed_up(sample), max(MOST_HELD_OUT * size // MOST_PATIENTS, FEWEST_PATIENTS), rng
+    followed = followed_up(sample)
+    # The shortcut's draws share one estimate of the classes, which no weights can undo.
+    refitted = (
+        fit.study.model.sampler == "em" and sample is cohort and len(followed) >= FEWEST_RANKS
     )
-    held_out = HeldOut.by_weighting(draws.thinned(250 if len(cohort) > size else 1000), tried)
+    if refitted:
+        held_out = HeldOut.by_folds(
+            lambda rest: fit_study(rest, fit.study, like=fit).draws.thinned(100), followed, rng
+        )
+    else:
+        # The larger the cohort, the less one patient matters and the more even are the weights.
+        some = draws.thinned(1000 if len(cohort) < 1000 else 250)
+        held_out = HeldOut.by_weighting(
+            some, at_most(followed, max(size // 2, FEWEST_PATIENTS), rng)
+        )
     visits, worth = Predictions.of(draws.thinned(6), sample), band_worth(sample, rewards)
     checks = {
-        "shares": check_shares(draws.thinned(100), sample),
+        "shares": check_shares(draws.thinned(60), sample),
         "coverage": check_coverage(held_out, rewards, decision.settings.horizon, rng),
         "score": check_score(held_out, manageable(cohort, rng), rng),
         "markov": _tested(
@@ -107,7 +121,7 @@ def check(fit: StudyFit, decision: Decision) -> Checks:
         "followers": check_followers(decision, sample, rng),
         "sensitivity": check_sensitivity(fit, sample, decision, rng),
     }
-    return Checks(checks, tuple(_caveats(checks, decision)), len(sample), len(cohort))
+    return Checks(checks, tuple(_caveats(checks, decision)), len(sample), len(cohort), refitted)
 
 
 def check_shares(draws: Draws, cohort: Cohort) -> Check:
@@ -140,7 +154,7 @@ def check_coverage(
     steps, seen = window(held_out.patients, horizon)
     ranks = held_out.ranks(rewards, steps, rng) if steps else np.zeros(0)
     ranks = ranks[~np.isnan(ranks)]
-    if len(ranks) < 20:
+    if len(ranks) < FEWEST_RANKS:
         return Check(title, "not possible", "Too few patients were seen again within the horizon.")
     counts = np.bincount((10 * ranks).astype(int).clip(0, 9), minlength=10)
     table = pd.DataFrame({"patients": counts}, pd.RangeIndex(1, 11, name="tenth"))

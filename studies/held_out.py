@@ -4,6 +4,7 @@ A patient is taken out either by refitting without them, or by weighting each dr
 of its likelihood for their later visits. Both come down to a weight for each draw and patient.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -14,7 +15,7 @@ from scipy.special import logsumexp
 from treatwise.core.arrays import Bools, Floats, Ints, Seed, choose, normalised
 from treatwise.core.cohort import UNPLANNED, Cohort
 from treatwise.core.conditioning import blocks, condition, log_score
-from treatwise.core.draws import Draws
+from treatwise.core.draws import Draws, joined
 from treatwise.core.mixtures import as_classes
 from treatwise.core.rewards import Rewards
 from treatwise.robust.forecasting import forecast
@@ -22,6 +23,7 @@ from treatwise.robust.graphs import fixed
 from treatwise.studies.following import Grid, places_of
 
 LEVEL = 0.8
+FOLDS = 5
 ROLLOUTS = 1000
 
 
@@ -47,6 +49,15 @@ class HeldOut:
         ratios = -fitted_likelihood(draws, patients)
         ratios = np.minimum(ratios, logsumexp(ratios, axis=0) - np.log(len(draws)) / 2)
         return cls(draws, patients, ratios - logsumexp(ratios, axis=0))
+
+    @classmethod
+    def by_folds(cls, fit: Callable[[Cohort], Draws], cohort: Cohort, seed: Seed) -> Self:
+        """For all of `cohort`, by fitting it again without each fold."""
+        fold = np.random.default_rng(seed).permutation(len(cohort)) % FOLDS
+        fits = [fit(cohort[fold != number]) for number in range(FOLDS)]
+        sizes = [len(each) for each in fits]
+        own = np.repeat(range(FOLDS), sizes)[:, None] == fold
+        return cls(joined(fits), cohort, np.where(own, -np.log(sizes)[fold], -np.inf))
 
     @cached_property
     def scores(self) -> Floats:

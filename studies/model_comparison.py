@@ -29,14 +29,13 @@ from treatwise.robust.evaluation import values
 from treatwise.studies.candidates import Candidate
 from treatwise.studies.decision import Decision, Settings, decide
 from treatwise.studies.fitting import StudyFit, structure_of, with_derived
-from treatwise.studies.held_out import LEVEL
+from treatwise.studies.held_out import FOLDS, LEVEL
 from treatwise.studies.scoring import Examination, Marks
 from treatwise.studies.verdict import Verdict, verdict_on
 from treatwise.studies.yardsticks import NO_CHANGE, ONE_CHAIN, no_change
 
 type Method = Literal["posterior", "em"]
 
-FOLDS = 5
 LEAST_WEIGHT = 0.05
 """A model with less of the stacking weight than this is left out of the stack."""
 THIN = 3
@@ -175,6 +174,11 @@ class ModelComparison:
             )
             finding += f" by {gain}"
             finding += "." if self.clearly_beats_one_chain else ", which could be chance."
+        behind = self.loo.drop(index=NO_CHANGE)
+        close = behind.index[behind.elpd_diff.max() - behind.elpd_diff <= behind.dse]
+        simplest = table.classes[close].idxmin()
+        if self.clearly_beats_one_chain and table.classes[simplest] < best.classes:
+            finding += f' With fewer classes, "{simplest}" is within one standard error of it.'
         if table.log_score[NO_CHANGE] > best.log_score:
             finding += ' Predicting "no change" scores higher than any of them.'
         return finding
