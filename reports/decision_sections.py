@@ -22,7 +22,7 @@ FIRST_SCREEN_ROWS = 6
 
 
 def verdict(analysis: "Analysis") -> Section:
-    decision, plots = analysis.decision, []
+    terms, decision, plots = Terms.of(analysis), analysis.decision, []
     if len(contenders(decision)) > 1:
         plots.append(value_plots.plot_strategies(analysis, most=FIRST_SCREEN_ROWS))
     if len(decision.comparison.ranking) > 1:
@@ -30,14 +30,14 @@ def verdict(analysis: "Analysis") -> Section:
     values = {
         "verdict": analysis.verdict,
         "decision": decision,
-        "terms": Terms.of(analysis),
+        "terms": terms,
         "adaptive": decision.advised is decision.policy,
         "plots": plots,
         "reversal": economic_plots.reversal(analysis) if plots else "",
         "prob_best": value_plots.short_of_clear(decision.comparison.prob_best[decision.leader]),
         "prob_gain": chance((decision.gain > 0).mean()),
     }
-    return Section(analysis.verdict.headline, "analysis_verdict.html", values)
+    return Section(terms.typeset(analysis.verdict.headline), "analysis_verdict.html", values)
 
 
 def strategies(analysis: "Analysis") -> Section:
@@ -57,7 +57,10 @@ def strategies(analysis: "Analysis") -> Section:
             "Cautious value": values.quantile(risk).map(lambda x: number(x, decimals)),
             "Chance of best": best,
         },
-        values.mean().sort_values(ascending=False, kind="stable").index.rename("Strategy"),
+        values.mean()
+        .round(10)
+        .sort_values(ascending=False, kind="stable")
+        .index.rename("Strategy"),
     )
     sensitivity = None
     if dropout is not None:
@@ -132,7 +135,7 @@ def outcomes(analysis: "Analysis") -> Section:
             for mean, low, high, worst, best in typical.to_numpy()
         ],
         typical.index.rename("First state"),
-        ["Expected", "90% interval of that average", "80% range for one patient"],
+        ["Average", "Its 90% interval", "One patient, 80%"],
     )
     plots = [value_plots.plot_outcomes(analysis), value_plots.plot_uncertainty(analysis)]
     context = {"terms": terms, "advised": advised, "ranges": table, "plots": plots}
@@ -191,7 +194,7 @@ def _increments(analysis: "Analysis", terms: Terms) -> pd.DataFrame:
                 "Net benefit": number(
                     row["net_benefit"], supported_places(economics.net_benefit())
                 ),
-                "Best": chance(row["prob_best"]),
+                "Best": value_plots.short_of_clear(row["prob_best"]),
             }
         )
     return pd.DataFrame(rows, table.index.rename("Strategy"))

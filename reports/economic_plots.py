@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from treatwise.core.errors import InputError
 from treatwise.reports import style
-from treatwise.reports.numbers import chance, listed, number, places
+from treatwise.reports.numbers import chance, listed, number, places, span
 from treatwise.reports.terms import Terms
 from treatwise.studies.appraisal import contenders
 from treatwise.studies.economics import Economics
@@ -111,9 +111,10 @@ def plot_information(analysis: "Analysis", *, most: int = 8) -> style.Plot:
     terms = Terms.of(analysis)
     worth = analysis.information.sort_values(ascending=False, kind="stable")[:most]
     figure, axes = style.canvas(style.rows_height(worth.index))
+    decimals = places(worth, 2)
     shades = [style.INK if name == "Everything" else style.ACCENT for name in worth.index]
     bars = axes.barh(range(len(worth)), worth, height=0.55, color=shades)
-    axes.bar_label(bars, [number(value, places(worth, 2)) for value in worth], padding=3)
+    axes.bar_label(bars, [number(value, decimals) for value in worth], padding=3)
     style.name_rows(axes, worth.index)
     axes.set(xlim=(0, 1.22 * worth.max() or 1), xlabel=f"Gain per patient, {terms.unit}")
     style.plain_ticks(axes.xaxis, most=4)
@@ -121,11 +122,12 @@ def plot_information(analysis: "Analysis", *, most: int = 8) -> style.Plot:
     if worth.max() == 0:
         sentence = "The same strategy is best in every draw, so no information changes the choice."
     else:
-        sentence = f"Knowing everything would gain {terms.amount(worth['Everything'])} per patient."
-        if parts.max() > 0:
+        total = terms.amount(worth["Everything"], decimals)
+        sentence = f"Knowing everything would gain {total} per patient."
+        if round(parts.max(), decimals) > 0:
             sentence += (
-                f" The most useful single thing to learn, worth {terms.amount(parts.max())}, is "
-                f"the {_in_a_sentence(parts.idxmax())}. The parts need not add up."
+                f" The most useful thing to learn, worth {terms.amount(parts.max(), decimals)}, "
+                f"is the {_in_a_sentence(parts.idxmax())}. The parts need not add up."
             )
     return style.Plot(figure, "What further research is worth", sentence)
 
@@ -202,7 +204,7 @@ def _turning_points(choice: pd.Series) -> str:
     runs = [(name, next(run)[0]) for name, run in groupby(choice.items(), lambda item: item[1])]
     if len(runs) == 1:
         return "The choice is the same over the whole range."
-    later = [f"{name} from about {number(price)}" for name, price in runs[1:]]
+    later = [f"{name} from {number(price)}" for name, price in runs[1:]]
     return f"The choice is {runs[0][0]} at the lowest prices, then {listed(later)}."
 
 
@@ -213,8 +215,8 @@ def _moved(name: str, row: pd.Series) -> str:
         return "\noff to on"
     if name == "Discount rate":
         return f"\n{row['low']:.0%} to {row['high']:.0%}"
-    decimals = places([row["low"], row["high"]], 2)
-    return f"\n{number(row['low'], decimals)} to {number(row['high'], decimals)}"
+    decimals = 2 if name.startswith("Utility") and abs(row["high"]) < 10 else None
+    return f"\n{span(row['low'], row['high'], decimals)}"
 
 
 def _in_a_sentence(name: str) -> str:

@@ -22,10 +22,6 @@ if TYPE_CHECKING:
 SHADES = LinearSegmentedColormap.from_list("treatwise", ["white", style.ACCENT])
 
 
-def class_names(analysis: "Analysis") -> list[str]:
-    return [f"Class {kind}" for kind in analysis.fit.described.coords["class"]]
-
-
 def mean_transitions(analysis: "Analysis") -> dict[str, Floats]:
     """(treatment, state, next_state) by class, or for everyone unless classes are real."""
     draws = analysis.fit.described
@@ -33,7 +29,7 @@ def mean_transitions(analysis: "Analysis") -> dict[str, Floats]:
         pooled = np.einsum("dk,dk...->...", draws.weight, draws.transition) / len(draws)
         return {"all patients": pooled}
     by_class = class_mean(draws.transition, draws.weight)
-    return dict(zip(class_names(analysis), by_class, strict=True))
+    return dict(zip(analysis.fit.class_names, by_class, strict=True))
 
 
 @style.styled()

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from treatwise.reports.model_plots import class_names, mean_transitions, plot_chains
+from treatwise.reports.model_plots import mean_transitions, plot_chains
 from treatwise.reports.numbers import number, percent, places
 from treatwise.reports.page import Section
 from treatwise.reports.terms import Terms
@@ -120,7 +120,7 @@ def computation(analysis: "Analysis") -> Section:
 
 def _profile(analysis: "Analysis") -> pd.DataFrame:
     draws = analysis.fit.described
-    names = class_names(analysis)
+    names = list(analysis.fit.class_names)
     low, high = np.quantile(draws.weight, [0.05, 0.95], axis=0)
     rows = {
         "Share of patients": list(map(percent, draws.weight.mean(axis=0))),

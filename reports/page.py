@@ -66,8 +66,6 @@ def _environment() -> jinja2.Environment:
         loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
     )
     for name in ("number", "percent", "chance", "listed", "counted"):
         environment.filters[name] = getattr(numbers, name)

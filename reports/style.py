@@ -33,7 +33,9 @@ MARKERS = ("o", "s", "^", "D", "v", "P", "X", "<", ">", "*", "h")
 STATE_RAMP = "cividis"
 
 SETTINGS: dict[Any, Any] = {
-    "font.family": "DejaVu Sans",
+    # Lay text out in the widths that a browser will give it, where such a font is installed.
+    "font.family": "sans-serif",
+    "font.sans-serif": ["Arial", "Liberation Sans", "DejaVu Sans"],
     "font.size": 8.5,
     "text.color": INK,
     "text.parse_math": False,
@@ -91,7 +93,7 @@ def state_colours(states: Sequence[str], ramp: str = STATE_RAMP) -> dict[str, st
     return {state: mpl.colors.to_hex(shade) for state, shade in zip(states, shades, strict=True)}
 
 
-def wrapped(label: object, width: int = 26) -> str:
+def wrapped(label: object, width: int = 30) -> str:
     """Break a long label into lines, so that it leaves room for the data."""
     return "\n".join(textwrap.fill(line, width) for line in str(label).split("\n"))
 
@@ -174,7 +176,7 @@ class Plot(PlotCollection):
         return Markup(
             f'<svg viewBox="0 0 {width:.1f} {height:.1f}" width="{width * 4 / 3:.0f}" role="img" '
             f'aria-label="{escape(self.title)}" stroke-linejoin="round" '
-            f'font-family="Helvetica,Arial,sans-serif" style="max-width:100%">{body}'
+            f'font-family="Arial,Helvetica,sans-serif" style="max-width:100%">{body}'
         )
 
     def savefig(self, filename: Any, **kwargs: Any) -> None:

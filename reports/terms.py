@@ -1,6 +1,7 @@
 """A study's own words, units and colours, so that every table and figure uses the same ones."""
 
 import math
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -60,10 +61,12 @@ class Terms:
         return name if self.others[name] == "practice" else f"the {name}"
 
     def typeset(self, sentence: str) -> str:
-        """Give the labels in a sentence for the terminal the quotation marks of the page."""
+        """Give a sentence for the terminal the quotation marks and minus signs of the page."""
         for label in (*self.treatments, *self.study.states.names):
             sentence = sentence.replace(f'"{label}"', f"“{label}”")
-        return sentence
+        return re.sub(
+            r"interval -?[\d,.]+ to -?\d", lambda ends: ends[0].replace("-", "−"), sentence
+        )
 
     @property
     def health(self) -> str:

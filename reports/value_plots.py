@@ -175,11 +175,11 @@ def plot_uncertainty(analysis: "Analysis") -> style.Plot:
         sentence += (
             f" After {terms.steps(table.index[-1])} the range is "
             f"{'about as wide' if abs(change) < 0.02 else moved}. Each bar looks {terms.horizon} "
-            "ahead, from the states that patients had reached."
+            "ahead from the states reached, in a sample of patients followed that long."
         )
     return style.Plot(figure, "Where the uncertainty comes from", sentence, legend=legend)
 
 
 def short_of_clear(probability: float) -> str:
-    """Rounded down, as in the verdict, so that a near miss never reads as a clear win."""
-    return chance(np.floor(100 * probability + 1e-9) / 100)
+    """As in the verdict, a near miss is never rounded up to a clear win."""
+    return chance(probability if probability >= CLEAR else min(probability, CLEAR - 0.01))
