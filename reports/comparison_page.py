@@ -1,9 +1,11 @@
 """The report of a model comparison, with the paper's plots against the number of classes."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from treatwise.core.errors import InputError
 from treatwise.reports import style
@@ -14,6 +16,7 @@ from treatwise.reports.value_plots import short_of_clear
 from treatwise.studies.yardsticks import NO_CHANGE, ONE_CHAIN
 
 if TYPE_CHECKING:
+    from treatwise.studies.candidates import Candidate
     from treatwise.studies.model_comparison import ModelComparison
 
 _METHODS = {"posterior": ("posterior", "-"), "em": ("EM", "--")}
@@ -31,7 +34,11 @@ def comparison_page(comparison: "ModelComparison") -> str:
         "by_em": _scores(table.loc["em"]),
         "forecast": forecast,
     }
-    decision = {"treatments": _treatments(comparison), "leaders": _leaders(comparison)}
+    decision = {
+        "plot": plot_stack(comparison),
+        "treatments": _treatments(comparison),
+        "leaders": _leaders(comparison),
+    }
     sizes = [counted(len(comparison.cohort), "patient"), counted(len(comparison.fits), "model")]
     return page(
         comparison.study.report.title or f"Models of {comparison.account.source}",
@@ -101,11 +108,38 @@ def plot_models(comparison: "ModelComparison") -> style.Plot:
     return style.Plot(figure, "Leaving one patient out", sentence, legend=legend)
 
 
+@style.styled()
+def plot_stack(comparison: "ModelComparison") -> style.Plot:
+    """Each fixed treatment's value under the stack, and under the one-class chain alone."""
+    terms = _terms(comparison)
+    stacked = comparison.decision.comparison.table().sort_values("mean", ascending=False)
+    chain = comparison.alone[ONE_CHAIN].table().loc[stacked.index]
+    names, rows = list(stacked.index), np.arange(len(stacked))
+    figure, axes = style.canvas(style.rows_height(names) + 0.1 * len(names))
+    looks = {
+        "the stack": (stacked, -0.14, style.ACCENT, "o"),
+        ONE_CHAIN: (chain, 0.14, "#9aa4b1", "s"),
+    }
+    for table, offset, colour, marker in looks.values():
+        axes.hlines(rows + offset, table.lower, table.upper, colors=colour)
+        axes.plot(table["mean"].to_numpy(), rows + offset, marker, color=colour)
+    style.name_rows(axes, names)
+    style.plain_ticks(axes.xaxis, most=4)
+    axes.set_xlabel(f"Expected value, {terms.unit}")
+    moved = (stacked["mean"] - chain["mean"]).abs().max()
+    sentence = (
+        f"Means and 90% intervals over {terms.horizon}. From the chain to the stack, no mean moves "
+        f"by more than {terms.amount(moved, places(moved, 2))}."
+    )
+    legend = {name: style.key(colour, marker) for name, (*_, colour, marker) in looks.items()}
+    return style.Plot(figure, "What the choice of model changes", sentence, legend=legend)
+
+
 def _against_classes(
     comparison: "ModelComparison", table: pd.DataFrame, value: str, error: str
-) -> tuple:
+) -> tuple[Figure, Axes, dict[str, Any]]:
     """A line for each family of posteriors, and one for EM on the family with most members."""
-    families: dict[str, list] = {}
+    families: dict[str, list[Candidate]] = {}
     for candidate in comparison.candidates:
         families.setdefault(candidate.family, []).append(candidate)
     colours, markers = style.colours(list(families)), style.markers(list(families))

@@ -27,6 +27,7 @@ from treatwise.inference.selection import manageable
 from treatwise.inference.structure import Structure
 from treatwise.robust.evaluation import values
 from treatwise.studies.candidates import Candidate
+from treatwise.studies.comparison import Comparison
 from treatwise.studies.decision import Decision, Settings, decide
 from treatwise.studies.fitting import StudyFit, structure_of, with_derived
 from treatwise.studies.held_out import FOLDS, LEVEL
@@ -145,15 +146,20 @@ class ModelComparison:
         return self._table.copy()
 
     @cached_property
-    def leaders(self) -> pd.DataFrame:
-        """By model: its `leader`, and its `prob_best` for the leader under the stack."""
-        decision, rows = self.decision, {}
+    def alone(self) -> dict[str, Comparison]:
+        """The fixed treatments compared in each model by itself."""
+        decision, found = self.decision, {}
         for name, draws in self.fits.items():
             worth = values(decision.fixed, draws, decision.rewards, decision.population)
             labelled = decision.comparison.values[np.zeros(len(draws), int)].copy(data=worth.T)
-            own = replace(decision.comparison, values=labelled, chain=draws.chain)
-            rows[name] = {"leader": own.leader, "prob_best": own.prob_best[decision.leader]}
-        return pd.DataFrame.from_dict(rows, orient="index").rename_axis("model")
+            found[name] = Comparison(labelled, decision.comparison.eligible, draws.chain)
+        return found
+
+    @cached_property
+    def leaders(self) -> pd.DataFrame:
+        """By model: its `leader`, and its `prob_best` for the leader under the stack."""
+        rows = [(own.leader, own.prob_best[self.decision.leader]) for own in self.alone.values()]
+        return pd.DataFrame(rows, pd.Index(list(self.alone), name="model"), ["leader", "prob_best"])
 
     @cached_property
     def clearly_beats_one_chain(self) -> bool:

@@ -138,7 +138,8 @@ def test_the_simulate_command_writes_a_tidy_table(tmp_path, capsys):
     script, out = tmp_path / "study.py", tmp_path / "out"
     script.write_text(
         "import treatwise as tw\n"
-        "study = tw.SimulationStudy({'w': lambda n, rng: n}, [2, 3], {'m': lambda n, rng: {'x': n**2}})"
+        "square = lambda n, rng: {'x': n**2}\n"
+        "study = tw.SimulationStudy({'w': lambda n, rng: n}, [2, 3], {'m': square})"
     )
     assert main(["simulate", str(script), "--out", str(out)]) == 0
     assert pd.read_csv(out / "results.csv").x.tolist() == [4, 9]

@@ -123,7 +123,7 @@ def test_a_large_cohort_with_a_derived_treatment_is_checked_on_a_sample():
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("trial", "utility", "steps"),
-    [("ctn0027_missed", [1, 0, 0], [12, 23]), ("mvad", [1, 0, 0, 0, 0, 0], [12, 71])],
+    [("ctn0027_missed", [1, 0, 0], [12, 23]), ("mvad", [1, 0, 0, 0, 0, 0], [12, 69])],
 )
 def test_ranges_cover_held_out_patients_of_real_studies(shared, request, trial, utility, steps):
     path = request.path.with_name("trials") / f"{trial}.toml"
