@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from treatwise.bayes.problem import Problem, Values
-from treatwise.bayes.variates import draw_normals, to_dirichlet, uniform
+from treatwise.bayes.variates import draw_dirichlet, draw_normals, uniform
 from treatwise.core.arrays import Floats, Ints
 from treatwise.core.filtering import inner
 
@@ -21,6 +21,7 @@ class Assignment(NamedTuple):
     extra    (patient, class) further log-probabilities, or no rows
     classes  (patient,); -1 before the first draw
     totals   (class, column), the design summed over each class
+    joint    room for one patient's row of sums over the table
     """
 
     rows: Ints
@@ -30,6 +31,7 @@ class Assignment(NamedTuple):
     extra: Floats
     classes: Ints
     totals: Floats
+    joint: Floats
 
     @classmethod
     def of(cls, problem: Problem) -> Self:
@@ -47,14 +49,15 @@ class Assignment(NamedTuple):
             np.zeros((n_patients * ("pull" in problem.dims), n_classes)),
             classes,
             totals,
+            np.empty(n_classes + CLASSES_AT_ONCE),
         )
 
 
 class Profiles(NamedTuple):
     """Each class's covariates, numeric ones standardised: (class, feature) and (class, level).
 
-    prior  (3, feature), as `draw_normals` takes it
-    edges  where each categorical covariate's columns begin in the design, and the last ends
+    prior, moments  (3, feature), as `draw_normals` takes them
+    edges           where each categorical covariate's columns begin in the design, and the last ends
     """
 
     means: Floats
@@ -63,6 +66,8 @@ class Profiles(NamedTuple):
     prior: Floats
     levels: Floats
     edges: Ints
+    moments: Floats
+    level_counts: Floats
 
     @classmethod
     def of(cls, problem: Problem, values: Values) -> Self:
@@ -74,6 +79,8 @@ class Profiles(NamedTuple):
             problem.prior.standard_normal(records.centre, records.spread),
             values.get("level_probability", nothing),
             records.columns["level"].start + problem.cohort.covariates.schema.level_offsets,
+            np.empty((3, len(records.spread))),
+            np.empty(len(problem.cohort.covariates.schema.level_names)),
         )
 
 
@@ -96,33 +103,33 @@ def tabulate_profiles(profiles: Profiles, weight: Floats, table: Floats) -> None
 
 
 @inner
-def draw_profiles(profiles: Profiles, totals: Floats, rng: Generator) -> None:
+def draw_profiles(profiles: Profiles, totals: Floats, relax: bool, rng: Generator) -> None:
     n_features, edges = len(profiles.spread), profiles.edges
-    moments = np.empty((3, n_features))
+    moments = profiles.moments
     for k in range(len(totals)):
         for feature in range(n_features):
             moments[0, feature] = totals[k, 0] - totals[k, 1 + feature]
             moments[1, feature] = totals[k, 1 + n_features + feature]
             moments[2, feature] = totals[k, 1 + 2 * n_features + feature]
-        draw_normals(moments, profiles.prior, profiles.means[k], profiles.sds[k], rng)
-        levels = profiles.levels[k]
+        draw_normals(moments, profiles.prior, profiles.means[k], profiles.sds[k], relax, rng)
+        levels, sizes = profiles.levels[k], profiles.level_counts
         for level in range(len(levels)):
-            levels[level] = 1 + totals[k, edges[0] + level]
+            sizes[level] = 1 + totals[k, edges[0] + level]
         for covariate in range(len(edges) - 1):
-            to_dirichlet(levels[edges[covariate] - edges[0] : edges[covariate + 1] - edges[0]], rng)
+            first, last = edges[covariate] - edges[0], edges[covariate + 1] - edges[0]
+            draw_dirichlet(levels[first:last], sizes[first:last], relax, rng)
 
 
 @inner
-def draw_classes(patients: Assignment, key: np.uint64) -> float:
+def draw_classes(patients: Assignment, relax: bool, key: np.uint64) -> float:
     """Draw each patient's class, keep the totals in step, and return the log-likelihood."""
-    rows, columns, values, table, extra, classes, totals = patients
+    rows, columns, values, table, extra, classes, totals, joint = patients
     n_classes = len(totals)
     log_likelihood, likelihood = 0.0, 1.0
     if n_classes == 1:
         for column in range(len(table)):
             log_likelihood += table[column, 0] * totals[0, column]
         return log_likelihood
-    joint = np.empty(table.shape[1])
     for patient in range(len(classes)):
         first, last = rows[patient], rows[patient + 1]
         for k in range(0, n_classes, CLASSES_AT_ONCE):
@@ -142,7 +149,7 @@ def draw_classes(patients: Assignment, key: np.uint64) -> float:
             peak = max(peak, joint[k])
         total = 0.0
         for k in range(n_classes):
-            total += math.exp(joint[k] - peak)
+            total += math.exp(joint[k] - peak) if joint[k] < peak else 1.0
             joint[k] = total
         log_likelihood += peak
         likelihood *= total
@@ -150,6 +157,11 @@ def draw_classes(patients: Assignment, key: np.uint64) -> float:
             log_likelihood, likelihood = log_likelihood + math.log(likelihood), 1.0
 
         before, after, point = classes[patient], 0, uniform(key, patient) * total
+        if relax:
+            # Lay the classes round a circle, and go to the opposite side.
+            low = joint[before - 1] if before else 0.0
+            point = low + (joint[before] - low) * uniform(key, patient) + total / 2
+            point -= total if point >= total else 0.0
         for k in range(n_classes - 1):
             after += point >= joint[k]
         if after != before:

@@ -6,10 +6,11 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.random import Generator
 
+from treatwise.bayes.paths import Paths
 from treatwise.bayes.problem import Problem, Values
-from treatwise.bayes.variates import to_dirichlet
+from treatwise.bayes.variates import draw_dirichlet, uniform
 from treatwise.core.arrays import Floats, Ints
-from treatwise.core.filtering import inner
+from treatwise.core.filtering import filter_into, inner
 
 
 class Blends(NamedTuple):
@@ -19,17 +20,23 @@ class Blends(NamedTuple):
     prior    the total concentration's median and spread, the pull's, and the class weights' count
     tails    room for how many patients used a basis more than 0, 1, 2, ... times, which is all that
              the likelihood needs: two rows a class (other patients, its own), and one for all bases
+    pairs, log_likelihood, belief
+             room for each patient's proposed exchange, and the forward pass before and after it
     """
 
     sizes: Floats
     learned: Ints
     prior: Floats
     tails: Floats
+    pairs: Ints
+    log_likelihood: Floats
+    belief: Floats
 
     @classmethod
     def of(cls, problem: Problem, values: Values) -> Self:
         known, prior = problem.constants | values, problem.prior
         n_classes, longest = problem.structure.n_classes, problem.records.stretches.lengths.max()
+        n_patients = len(problem.records)
         # A fixed concentration never moves, so any prior serves for it.
         total = prior.concentration if isinstance(prior.concentration, tuple) else (1.0, 1.0)
         return cls(
@@ -37,7 +44,46 @@ class Blends(NamedTuple):
             np.flatnonzero(["weight" in values] * n_classes + ["pull" in values]),
             np.array([*total, *prior.pull, prior.class_weight]),
             np.empty((2 * n_classes + 1, 2 * longest + 1)),
+            np.empty((n_patients, 2), np.int64),
+            np.empty((2, n_patients)),
+            np.empty((1, n_patients, problem.fixed_counts.shape[-1])),
         )
+
+
+@inner
+def _exchange(shares: Floats, pair: Ints) -> None:
+    shares[pair[0]], shares[pair[1]] = shares[pair[1]], shares[pair[0]]
+
+
+@inner
+def exchange_shares(blends: Blends, unseen: Paths, classes: Ints, key: np.uint64) -> None:
+    """Offer each patient an exchange of two shares, judged with their path and bases summed out.
+
+    A membership and the bases drawn from it otherwise hold each other in place for many sweeps.
+    """
+    shares, sizes, fits = unseen.mixture.shares, blends.sizes, blends.log_likelihood
+    n_patients, n_classes = shares.shape
+    lanes, bases, mixture, scratch = unseen.lanes, unseen.bases, unseen.mixture, unseen.scratch
+    filter_into(lanes, bases, mixture, scratch, fits[:1], blends.belief)
+    for patient in range(n_patients):
+        # Choosing the first by its share is symmetric: the pair's total does not change.
+        one, point = 0, uniform(key, 3 * patient)
+        for k in range(n_classes - 1):
+            point -= shares[patient, k]
+            one += point >= 0
+        other = one + 1 + int(uniform(key, 3 * patient + 1) * (n_classes - 1))
+        blends.pairs[patient, 0], blends.pairs[patient, 1] = one, other % n_classes
+        _exchange(shares[patient], blends.pairs[patient])
+    filter_into(lanes, bases, mixture, scratch, fits[1:], blends.belief)
+    for patient in range(n_patients):
+        one, other, own = blends.pairs[patient, 0], blends.pairs[patient, 1], classes[patient]
+        excess = (
+            sizes[one] - sizes[other] + sizes[n_classes] * (1.0 * (own == one) - (own == other))
+        )
+        gain = fits[1, patient] - fits[0, patient]
+        gain += excess * math.log(shares[patient, one] / shares[patient, other])
+        if not uniform(key, 3 * patient + 2) < math.exp(min(gain, 0.0)):
+            _exchange(shares[patient], blends.pairs[patient])
 
 
 @inner
@@ -56,7 +102,7 @@ def tabulate_pull(sizes: Floats, usage: Ints, extra: Floats) -> None:
 
 @inner
 def _density(blends: Blends, longest: int, totals: Floats) -> float:
-    sizes, _, prior, tails = blends
+    sizes, prior, tails = blends.sizes, blends.prior, blends.tails
     n_classes = len(sizes) - 1
     pull, concentration = sizes[n_classes], 0.0
     for k in range(n_classes):
@@ -78,7 +124,7 @@ def _density(blends: Blends, longest: int, totals: Floats) -> float:
 @inner
 def _draw_sizes(blends: Blends, usage: Ints, classes: Ints, totals: Floats, rng: Generator) -> None:
     """Metropolis steps, with the memberships integrated out."""
-    sizes, learned, _, tails = blends
+    sizes, learned, tails = blends.sizes, blends.learned, blends.tails
     n_patients, n_classes = usage.shape
     tails.fill(0.0)
     longest = 0
@@ -116,4 +162,4 @@ def draw_memberships(
         for k in range(n_classes):
             pull = sizes[n_classes] if classes[patient] == k else 0.0
             shares[patient, k] = sizes[k] + pull + usage[patient, k]
-        to_dirichlet(shares[patient], rng)
+        draw_dirichlet(shares[patient], shares[patient], False, rng)

@@ -24,13 +24,18 @@ class Convergence(NamedTuple):
 
 
 def label_free(problem: Problem, values: Values) -> Floats:
-    """The shared parameters, and the mean and spread over classes of the others.
+    """The shared parameters, and the mean and spread over patients of the others.
 
     (chain, draw, quantity). Left out are the levels of the prior, which matter only through these.
     """
     front = values["transition"].shape[:2]
     n_classes = problem.structure.n_classes
     weight = values.get("weight", np.full((*front, n_classes), 1 / n_classes))[:, :, None]
+    known = problem.constants | values
+    pull = known.get("pull", np.zeros(()))[..., None]
+    total = known.get("concentration", np.zeros(()))[..., None] + pull
+    # Blending realises only part of the spread between classes, and only that part is identified.
+    realised = (1 + pull**2 / np.maximum(total, 1e-300)) / (1 + total)
     quantities = []
     for name in ("start", "transition", "emission", "score_mean", "score_sd", "feature_mean"):
         if name in values and problem.dims[name][0] != "class":
@@ -39,7 +44,8 @@ def label_free(problem: Problem, values: Values) -> Floats:
             by_class = values[name].reshape(*front, n_classes, -1)
             quantities.append(mean := (weight @ by_class)[:, :, 0])
             if n_classes > 1:
-                quantities.append(np.sqrt(weight @ (by_class - mean[:, :, None]) ** 2)[:, :, 0])
+                variance = (weight @ (by_class - mean[:, :, None]) ** 2)[:, :, 0]
+                quantities.append(np.sqrt(variance * realised))
     return np.concatenate(quantities, axis=2)
 
 

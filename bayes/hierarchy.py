@@ -8,7 +8,7 @@ from numpy.random import Generator
 
 from treatwise.bayes.prior import PARENT_FLOOR, POOLED_ROW
 from treatwise.bayes.problem import Problem, Values
-from treatwise.bayes.variates import new_key, to_dirichlet, uniform
+from treatwise.bayes.variates import draw_dirichlet, new_key, uniform
 from treatwise.core.arrays import Floats, Ints
 from treatwise.core.filtering import inner
 
@@ -167,18 +167,22 @@ def _tell_parents(prior: Hierarchy, level: int, key: np.uint64) -> None:
 
 
 @inner
-def draw_rows(prior: Hierarchy, tuning: bool, rng: Generator) -> None:
-    """Given the counts of moves, draw strengths going up the levels, and rows coming down."""
-    n_levels, n_states = len(prior.levels) - 1, prior.rows.shape[1]
+def draw_rows(prior: Hierarchy, tuning: bool, relax: bool, rng: Generator) -> None:
+    """Given the counts of moves, draw strengths going up the levels, and rows coming down.
+
+    Strengths move with the rows integrated out, which leaves no last rows to relax from. So a
+    relaxed draw moves the transition rows alone.
+    """
+    n_levels, n_states = 1 if relax else len(prior.levels) - 1, prior.rows.shape[1]
     for row in range(prior.levels[1, 0], len(prior.rows)):
         for cell in range(n_states):
             prior.counts[row, cell] = 0.0
     for level in range(n_levels):
-        if prior.levels[level + 1, 1] > prior.levels[level, 1]:
+        if not relax and prior.levels[level + 1, 1] > prior.levels[level, 1]:
             _draw_strengths(prior, level, tuning, rng)
             _tell_parents(prior, level, new_key(rng))
     for level in range(n_levels - 1, -1, -1):
         for row in range(prior.levels[level, 0], prior.levels[level + 1, 0]):
             for cell in range(n_states):
-                prior.rows[row, cell] = _size(prior, level, row, cell) + prior.counts[row, cell]
-            to_dirichlet(prior.rows[row], rng)
+                prior.counts[row, cell] += _size(prior, level, row, cell)
+            draw_dirichlet(prior.rows[row], prior.counts[row], relax, rng)

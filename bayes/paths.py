@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from treatwise.bayes.problem import Problem, Values
-from treatwise.bayes.variates import draw_normals, new_key, to_dirichlet, uniform
+from treatwise.bayes.variates import draw_dirichlet, draw_normals, new_key, uniform
 from treatwise.core import filtering
 from treatwise.core.arrays import Floats, Ints
 from treatwise.core.filtering import Bases, Lanes, Mixture, Scratch, inner, sample_into
@@ -68,10 +68,12 @@ class Emissions(NamedTuple):
 
     bands: Floats
     band_prior: Floats
+    band_counts: Floats
     scores: Floats
     means: Floats
     sds: Floats
     score_prior: Floats
+    moments: Floats
     spread: float
 
     @classmethod
@@ -83,10 +85,12 @@ class Emissions(NamedTuple):
         return cls(
             values.get("emission", np.empty(0)).reshape(-1, *problem.emission_counts.shape),
             problem.emission_counts,
+            np.empty(len(problem.cohort.states)),
             records.standard_scores if scored else np.empty(0),
             (means - centre) / spread,
             sds / spread,
             prior,
+            np.empty(prior.shape),
             spread,
         )
 
@@ -106,28 +110,29 @@ def draw_paths(paths: Paths, rng: Generator) -> float:
 
 
 @inner
-def draw_emissions(emissions: Emissions, paths: Paths, rng: Generator) -> None:
+def draw_emissions(emissions: Emissions, paths: Paths, relax: bool, rng: Generator) -> None:
     """Draw the emissions given the paths, and refresh the evidence that the forward pass reads."""
     evidence, counts = paths.bases.evidence, paths.counts.evidence
     n_symbols, n_states = evidence.shape[1:]
     for table in range(len(emissions.bands)):
         for state in range(n_states):
-            row = emissions.bands[table, state]
+            row, sizes = emissions.bands[table, state], emissions.band_counts
             for band in range(n_symbols):
-                row[band] = emissions.band_prior[state, band] + counts[table, band, state]
-            to_dirichlet(row, rng)
+                sizes[band] = emissions.band_prior[state, band] + counts[table, band, state]
+            draw_dirichlet(row, sizes, relax, rng)
             for band in range(n_symbols):
                 evidence[table, band, state] = row[band]
     if not len(emissions.means):
         return
-    moments = np.zeros((3, n_states))
+    moments = emissions.moments
+    moments.fill(0.0)
     for symbol in range(n_symbols):
         for state in range(n_states):
             n, score = counts[0, symbol, state], emissions.scores[symbol]
             moments[0, state] += n
             moments[1, state] += n * score
             moments[2, state] += n * score**2
-    draw_normals(moments, emissions.score_prior, emissions.means, emissions.sds, rng)
+    draw_normals(moments, emissions.score_prior, emissions.means, emissions.sds, relax, rng)
     for state in range(n_states):
         mean, sd = emissions.means[state], emissions.sds[state]
         height = 1 / (sd * emissions.spread * math.sqrt(2 * math.pi))

@@ -165,14 +165,15 @@ def _first_thin(problem: Problem) -> int:
     """Enough sweeps to outweigh the cost of recording a draw, and more where states are hidden."""
     structure = problem.structure
     if structure.n_classes == 1 and not len(problem.records.stretches):
-        return 1
-    return max(int(4e-4 / _seconds_per_sweep(problem)), 4 ** (structure.hidden + structure.mixed))
+        return 36 if problem.n_parents else 1
+    return max(int(3e-4 / _seconds_per_sweep(problem)), 4 ** (structure.hidden + structure.mixed))
 
 
 def _seconds_per_sweep(problem: Problem) -> float:
     """A rough cost. Timing the run instead would make its draws depend on the machine."""
     records, n_states = problem.records, problem.fixed_counts.shape[-1]
-    per_class = records.design.nnz + 2 * n_states**2 * int(records.stretches.lengths.sum())
+    n_entries = records.design.nnz * (problem.structure.n_classes > 1)
+    per_class = n_entries + 2 * n_states**2 * int(records.stretches.lengths.sum())
     return 2e-5 + 0.6e-9 * problem.structure.n_classes * per_class
 
 

@@ -16,13 +16,16 @@ from treatwise.bayes.assignment import (
     draw_profiles,
     tabulate_profiles,
 )
-from treatwise.bayes.blends import Blends, draw_memberships, tabulate_pull
+from treatwise.bayes.blends import Blends, draw_memberships, exchange_shares, tabulate_pull
 from treatwise.bayes.hierarchy import Hierarchy, draw_rows
 from treatwise.bayes.paths import Emissions, Paths, draw_emissions, draw_paths
-from treatwise.bayes.variates import new_key, to_dirichlet
+from treatwise.bayes.variates import draw_dirichlet, new_key
 from treatwise.core import filtering
 from treatwise.core.arrays import Floats
 from treatwise.core.filtering import filter_into, inner, kernel
+
+RELAXED_RUN = 5
+"""The most sweeps in a row that relax the transition rows, and so leave their parents be."""
 
 
 class Classes(NamedTuple):
@@ -72,19 +75,18 @@ def _add_starts(classes: Classes, counts: Floats) -> None:
 
 
 @inner
-def _draw_starts(classes: Classes, rng: Generator) -> None:
-    start, (n_classes, n_states) = classes.start, classes.start.shape
-    if not classes.start_tables:
+def _draw_starts(classes: Classes, relax: bool, rng: Generator) -> None:
+    start, counts, n_tables = classes.start, classes.start_counts, classes.start_tables
+    if not n_tables:
         return
-    start.fill(1.0)
-    for k in range(n_classes):
-        for state in range(n_states):
-            start[k % classes.start_tables, state] += classes.start_counts[k, state]
-    for k in range(n_classes):
-        if k < classes.start_tables:
-            to_dirichlet(start[k], rng)
-        for state in range(n_states):
-            start[k, state] = start[k % classes.start_tables, state]
+    for k in range(len(start)):
+        for state in range(start.shape[1]):
+            counts[k % n_tables, state] += 1.0 if k < n_tables else counts[k, state]
+    for k in range(len(start)):
+        if k < n_tables:
+            draw_dirichlet(start[k], counts[k], relax, rng)
+        for state in range(start.shape[1]):
+            start[k, state] = start[k % n_tables, state]
 
 
 @inner
@@ -115,41 +117,48 @@ def _compile(sources: int) -> Callable[..., float]:
         """Sweep in place, and return the last log-likelihood. What is None is never compiled."""
         weight, totals, table = classes.weight, patients.totals, patients.table
         n_classes, log_likelihood = len(weight), 0.0 * sources
-        for _ in range(n_sweeps):
+        for number in range(n_sweeps):
+            # The first classes are drawn afresh, since a swap may have left the last ones behind.
+            # So are the last parameters, so that recorded draws differ in spread as well as sign.
+            left = n_sweeps - 1 - number
+            relax_classes, relax = number > 0, left > 0
             tabulate_profiles(profiles, weight, table)
             if mixed is None:
                 _tabulate_moves(classes, prior.rows, table)
                 if unseen is not None and n_classes > 1:
                     _tabulate_stretches(unseen, classes.first_stretch, table)
-                log_likelihood = draw_classes(patients, new_key(rng))
+                log_likelihood = draw_classes(patients, relax_classes, new_key(rng))
                 for k in range(n_classes):
-                    weight[k] = classes.weight_prior + totals[k, 0]
-                to_dirichlet(weight, rng)
+                    patients.joint[k] = classes.weight_prior + totals[k, 0]
+                draw_dirichlet(weight, patients.joint[:n_classes], relax, rng)
             _count_moves(classes, totals, prior.counts)
 
             if unseen is not None:
                 if mixed is None:
                     for stretch in range(len(unseen.owner)):
                         unseen.mixture.first[stretch] = patients.classes[unseen.owner[stretch]]
+                if mixed is not None and (number > 0 or not len(patients.extra)):
+                    exchange_shares(mixed, unseen, patients.classes, new_key(rng))
                 of_paths = draw_paths(unseen, rng)
                 _add_starts(classes, unseen.counts.start)
                 if emissions is not None:
-                    draw_emissions(emissions, unseen, rng)
+                    draw_emissions(emissions, unseen, relax, rng)
                 if n_classes == 1:
                     log_likelihood += of_paths
                 if mixed is not None:
                     log_likelihood, usage = of_paths, unseen.usage
                     if len(patients.extra):
                         tabulate_pull(mixed.sizes, usage, patients.extra)
-                        draw_classes(patients, new_key(rng))
+                        draw_classes(patients, relax_classes, new_key(rng))
                     shares = unseen.mixture.shares
                     draw_memberships(mixed, usage, patients.classes, totals, shares, rng)
                     for k in range(n_classes):
                         weight[k] = mixed.sizes[k]
 
-            draw_rows(prior, tuning, rng)
-            _draw_starts(classes, rng)
-            draw_profiles(profiles, totals, rng)
+            rest = left % (RELAXED_RUN + 1) if len(prior.strengths) else left
+            draw_rows(prior, tuning, rest > 0, rng)
+            _draw_starts(classes, relax, rng)
+            draw_profiles(profiles, totals, relax, rng)
         return log_likelihood
 
     return sweep  # type: ignore[no-any-return]

@@ -17,9 +17,10 @@ FEW_SYMBOLS = 8
 """Up to here, testing all lanes for each symbol in turn beats looking each lane's symbol up."""
 # Not all of fastmath: an impossible record must keep its log-likelihood of minus infinity.
 _OPTIONS = {"error_model": "numpy", "fastmath": {"contract", "reassoc", "arcp", "nsz"}}
-kernel = njit(cache=True, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)
-inner = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
-"""For what only kernels call: it compiles sooner without a way in from Python."""
+kernel = njit(cache=True, nogil=True, no_cfunc_wrapper=True, _nrt=True, **_OPTIONS)
+inner = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False, **_OPTIONS)
+"""For what only kernels call, and that allocates nothing: it has no way in from Python and counts
+no references, so it both compiles and runs much sooner."""
 
 
 class Lanes(NamedTuple):
@@ -68,6 +69,8 @@ class Scratch(NamedTuple):
     shares: Floats  # (share, lane)
     log_likelihood: Floats  # (lane,)
     likelihood: Floats  # (lane,), the part not yet moved to `log_likelihood`
+    masses: Floats  # (share, lane), of the basis being drawn
+    picked: Ints  # (lane,)
 
 
 def scratch_for(lanes: Lanes, bases: Bases, mixture: Mixture) -> Scratch:
@@ -82,6 +85,8 @@ def scratch_for(lanes: Lanes, bases: Bases, mixture: Mixture) -> Scratch:
         np.empty((mixture.shares.shape[1], WIDTH)),
         np.empty(WIDTH),
         np.empty(WIDTH),
+        np.empty((mixture.shares.shape[1], WIDTH)),
+        np.empty(WIDTH, np.int64),
     )
 
 
@@ -162,10 +167,52 @@ def _changes(treatments: Ints, loaded: Ints) -> bool:
 
 
 @inner
+def _alike(values: Ints) -> bool:
+    """Whether all lanes agree. Then they look up one number, and their loop vectorises."""
+    differences = 0
+    for lane in range(WIDTH):
+        differences |= values[lane] ^ values[0]
+    return differences == 0
+
+
+@inner
+def _blend(table: Floats, shares: Floats, blended: Floats) -> None:
+    """Average a (share, cell) table in each lane: (cell, lane)."""
+    for cell in range(len(blended)):
+        chances = blended[cell]
+        for lane in range(WIDTH):
+            chances[lane] = 0.0
+        for j in range(len(shares)):
+            chance, share = table[j, cell], shares[j]
+            for lane in range(WIDTH):
+                chances[lane] += share[lane] * chance
+
+
+@inner
+def _share_out(table: Floats, shares: Floats, slopes: Floats, counts: Floats, uses: Floats) -> None:
+    """Undo `_blend`: turn (cell, lane) events over their chance into (share, cell) counts."""
+    for j in range(len(shares)):
+        share, used = shares[j], uses[j]
+        for cell in range(len(slopes)):
+            chance, slope, total = table[j, cell], slopes[cell], 0.0
+            for lane in range(WIDTH):
+                events = share[lane] * chance * slope[lane]
+                used[lane] += events
+                total += events
+            counts[j, cell] += total
+
+
+@inner
 def _load_matrices(treatments: Ints, transition: Floats, work: Scratch) -> None:
     """Refresh the lanes whose treatment has changed. An ended record stays where it is."""
     matrix, loaded, first, shares = work.matrix, work.loaded, work.first, work.shares
     n_states = len(matrix)
+    if treatments[0] >= 0 and _alike(treatments) and _alike(first):
+        for state in range(n_states):
+            _blend(transition[first[0] :, treatments[0], state], shares, matrix[state])
+        for lane in range(WIDTH):
+            loaded[lane] = treatments[lane]
+        return
     for lane in range(WIDTH):
         treatment = treatments[lane]
         if treatment == loaded[lane]:
@@ -218,17 +265,24 @@ def _forward(
     likelihood, log_likelihood = work.likelihood, work.log_likelihood
     top, n_states = lanes.block_rows[block], len(matrix)
     n_steps = lanes.block_rows[block + 1] - top
+    records, first, shares, opens = lanes.record[block], work.first, work.shares, True
     for lane in range(WIDTH):
-        record = lanes.record[block, lane]
-        work.first[lane] = mixture.first[record] + shift
+        first[lane] = mixture.first[records[lane]] + shift
+        opens &= lanes.opens[records[lane]]
+    for lane in range(WIDTH):
         work.loaded[lane], likelihood[lane], log_likelihood[lane] = -2, 1.0, 0.0
-        for j in range(len(work.shares)):
-            work.shares[j, lane] = mixture.shares[record, j]
-        for state in range(n_states):
-            chance = 0.0
-            for j in range(len(work.shares)):
-                chance += work.shares[j, lane] * bases.start[work.first[lane] + j, state]
-            belief[0, state, lane] = chance if lanes.opens[record] else 1.0
+    for j in range(len(shares)):
+        for lane in range(WIDTH):
+            shares[j, lane] = mixture.shares[records[lane], j]
+    if opens and _alike(first):
+        _blend(bases.start[first[0] :], shares, belief[0])
+    else:
+        for lane in range(WIDTH):
+            for state in range(n_states):
+                chance = 0.0
+                for j in range(len(shares)):
+                    chance += shares[j, lane] * bases.start[first[lane] + j, state]
+                belief[0, state, lane] = chance if lanes.opens[records[lane]] else 1.0
 
     for step in range(n_steps):
         if step > 0:
@@ -294,6 +348,16 @@ def _bank_moves(
 ) -> None:
     """Share out among the bases the moves gathered in lanes whose treatment is about to change."""
     loaded, first, shares = work.loaded, work.first, work.shares
+    if loaded[0] >= 0 and _alike(loaded) and _alike(first):
+        basis, treatment = first[0], loaded[0]
+        for state in range(len(flow)):
+            rows, row_counts = (
+                transition[basis:, treatment, state],
+                counts[basis:, treatment, state],
+            )
+            _share_out(rows, shares, flow[state], row_counts, uses)
+        flow.fill(0.0)
+        return
     for lane in range(WIDTH):
         treatment = loaded[lane]
         if treatment == treatments[lane]:
@@ -347,6 +411,36 @@ def _bank_emissions(
                     part *= visits / evidence[step, state, lane]
                     counts[basis, symbol, state] += part
                     uses[j, lane] += part
+
+
+@inner
+def _bank_starts(
+    opens: Bools,
+    records: Ints,
+    start: Floats,
+    work: Scratch,
+    later: Floats,
+    counts: Floats,
+    uses: Floats,
+) -> None:
+    """Share out the first states. It spends `later`, the backward message at the first step."""
+    first, shares, rescale = work.first, work.shares, work.rescale[0]
+    for lane in range(WIDTH):
+        if not opens[records[lane]]:
+            rescale[lane] = 0.0
+    for state in range(len(later)):
+        slope, seen = later[state], work.evidence[0, state]
+        for lane in range(WIDTH):
+            slope[lane] *= seen[lane] * rescale[lane]
+    if _alike(first):
+        _share_out(start[first[0] :], shares, later, counts[first[0] :], uses)
+        return
+    for lane in range(WIDTH):
+        for j in range(len(shares)):
+            for state in range(len(later)):
+                starts = later[state, lane] * shares[j, lane] * start[first[lane] + j, state]
+                counts[first[lane] + j, state] += starts
+                uses[j, lane] += starts
 
 
 @kernel
@@ -404,19 +498,11 @@ def _smooth(
                             moves[lane] += before[lane] * arrival[lane]
                             message[lane] += chances[lane] * arrival[lane]
 
-            for lane in range(n_used):
-                record = lanes.record[block, lane]
-                for state in range(n_states if lanes.opens[record] else 0):
-                    slope = (
-                        later[state, lane] * work.evidence[0, state, lane] * work.rescale[0, lane]
-                    )
-                    for j in range(len(shares)):
-                        basis = work.first[lane] + j
-                        starts = slope * shares[j, lane] * bases.start[basis, state]
-                        counts.start[basis, state] += starts
-                        uses[j, lane] += starts
-                for j in range(len(shares)):
-                    result.usage[record, j] += uses[j, lane]
+            records = lanes.record[block]
+            _bank_starts(lanes.opens, records, bases.start, work, later, counts.start, uses)
+            for j in range(len(shares)):
+                for lane in range(n_used):
+                    result.usage[records[lane], j] += uses[j, lane]
 
 
 @inner
@@ -446,7 +532,7 @@ def _credit(
             if cells[lane] >= 0:
                 counts[min(first[lane], len(table) - 1), cells[lane]] += 1
         return
-    masses, picked = np.empty(shares.shape), np.empty(WIDTH, np.int64)
+    masses, picked = work.masses, work.picked
     for j in range(len(shares)):
         for lane in range(WIDTH):
             masses[j, lane] = shares[j, lane] * table[first[lane] + j, max(cells[lane], 0)]
