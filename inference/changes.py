@@ -44,8 +44,8 @@ class Association:
     slope: float
     intercept: float
     r_squared: float
-    spearman_reference: Floats
-    slope_reference: Floats
+    spearman_reference: tuple[float, float]
+    slope_reference: tuple[float, float]
     permutation_p: float
 
 
@@ -123,8 +123,8 @@ def associate(x: Floats, y: Floats, shuffle: Callable[[], Ints]) -> Association 
         slope=float(line.slope),
         intercept=float(line.intercept),
         r_squared=float(line.rvalue**2),
-        spearman_reference=limits(correlations),
-        slope_reference=limits(slopes),
+        spearman_reference=tuple(limits(correlations)),
+        slope_reference=tuple(limits(slopes)),
         permutation_p=min(2 * p_value(rho, correlations), 2 * p_value(-rho, -correlations), 1.0),
     )
 

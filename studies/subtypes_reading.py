@@ -117,7 +117,7 @@ def read_scores(source: Source, settings: Settings) -> Scores:
     patients = table.labels(settings.patient)
     times, are_dates = table.times(settings.time, settings.date_format)
     scores = {i: _numbers(table, name, settings) for i, name in enumerate(settings.score)}
-    visits = pd.DataFrame({"patient": patients.codes, "time": times, "rows": 1, **scores})
+    visits = pd.DataFrame(scores).assign(patient=patients.codes, time=times, rows=1)
 
     scored = visits[list(scores)].notna().any(axis=1).to_numpy()
     for column, absent in (settings.patient, patients.codes < 0), (settings.time, np.isnan(times)):

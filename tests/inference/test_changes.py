@@ -48,8 +48,8 @@ def test_reference_equals_scipy_on_the_shuffled_pairs():
     rng = np.random.default_rng(1)
     x, y, order = rng.integers(5, size=40) / 1, rng.normal(size=40), rng.permutation(40)
     found = changes.associate(x, y, lambda: order)
-    assert found.spearman_reference == pytest.approx(stats.spearmanr(x, y[order]).statistic)
-    assert found.slope_reference == pytest.approx(stats.linregress(x, y[order]).slope)
+    assert found.spearman_reference[0] == pytest.approx(stats.spearmanr(x, y[order]).statistic)
+    assert found.slope_reference[1] == pytest.approx(stats.linregress(x, y[order]).slope)
 
 
 def test_too_few_pairs_give_no_figure():
