@@ -9,7 +9,7 @@ from treatwise.reports import economic_plots, value_plots
 from treatwise.reports.numbers import chance, number, places, span
 from treatwise.reports.page import Section
 from treatwise.reports.policy_figures import plot_policy
-from treatwise.reports.terms import Terms, estimate, supported_places
+from treatwise.reports.terms import Terms, estimate, short_of_clear, supported_places
 from treatwise.robust.evaluation import fingerprints
 from treatwise.robust.occupancy import flows
 from treatwise.robust.simplify import simplest_rule
@@ -34,7 +34,7 @@ def verdict(analysis: "Analysis") -> Section:
         "adaptive": decision.advised is decision.policy,
         "plots": plots,
         "reversal": economic_plots.reversal(analysis) if plots else "",
-        "prob_best": value_plots.short_of_clear(decision.comparison.prob_best[decision.leader]),
+        "prob_best": short_of_clear(decision.comparison.prob_best[decision.leader]),
         "prob_gain": chance((decision.gain > 0).mean()),
     }
     return Section(terms.typeset(analysis.verdict.headline), "analysis_verdict.html", values)
@@ -44,9 +44,17 @@ def strategies(analysis: "Analysis") -> Section:
     terms, decision = Terms.of(analysis), analysis.decision
     advised, main, dropout = contenders(decision)[0], decision.comparison, decision.dropout
     values = analysis.values.to_pandas()
+    if len(terms.treatments) == 1:
+        values = values[[advised]]
     gaps = values.sub(values[advised], axis=0)
-    decimals, risk = supported_places(gaps.to_numpy()), decision.settings.risk or 0.1
-    best = main.prob_best[main.ranking].map(value_plots.short_of_clear)
+    decimals = min(supported_places(gaps.to_numpy()), supported_places(values.to_numpy()) + 1)
+    decimals, risk = (
+        max(decimals, supported_places(values.to_numpy())),
+        decision.settings.risk or 0.1,
+    )
+    contested = main.ranking if len(main.ranking) > 1 else []
+    best = main.prob_best[contested].map(short_of_clear)
+    means = values.mean().round(10).sort_values(ascending=False, kind="stable")
     table = pd.DataFrame(
         {
             "Expected value": {name: estimate(values[name], decimals) for name in values},
@@ -57,10 +65,7 @@ def strategies(analysis: "Analysis") -> Section:
             "Cautious value": values.quantile(risk).map(lambda x: number(x, decimals)),
             "Chance of best": best,
         },
-        values.mean()
-        .round(10)
-        .sort_values(ascending=False, kind="stable")
-        .index.rename("Strategy"),
+        means.index.rename("Strategy"),
     )
     sensitivity = None
     if dropout is not None:
@@ -69,13 +74,13 @@ def strategies(analysis: "Analysis") -> Section:
             {
                 "Left early": analysis.dropouts,
                 "Expected value": {name: estimate(lower[name], decimals) for name in lower},
-                "Chance of best": dropout.prob_best.map(value_plots.short_of_clear),
+                "Chance of best": dropout.prob_best[contested].map(short_of_clear),
             },
             pd.Index(dropout.ranking, name="Treatment"),
-        )
+        ).dropna(axis=1, how="all")
     context = {
         "terms": terms,
-        "table_": table.fillna("–"),
+        "table_": table.dropna(axis=1, how="all").fillna("–"),
         "advised": advised,
         "sensitivity": sensitivity,
         "unfit": [terms.named(name) for name in terms.treatments if name not in main.ranking],
@@ -169,7 +174,9 @@ def economics(analysis: "Analysis") -> Section:
         "states": pd.DataFrame({k: v for k, v in by_state.items() if v}).rename_axis("State"),
         "costs": pd.DataFrame({per_step: inputs["cost"]}).rename_axis("Treatment"),
     }
-    title = "Costs and benefits" if rewards.has_costs else "What moves the decision"
+    title = (
+        "What moves the decision" if compared and not rewards.has_costs else "Costs and benefits"
+    )
     return Section(title, "analysis_economics.html", context)
 
 
@@ -194,7 +201,7 @@ def _increments(analysis: "Analysis", terms: Terms) -> pd.DataFrame:
                 "Net benefit": number(
                     row["net_benefit"], supported_places(economics.net_benefit())
                 ),
-                "Best": value_plots.short_of_clear(row["prob_best"]),
+                "Best": short_of_clear(row["prob_best"]),
             }
         )
     return pd.DataFrame(rows, table.index.rename("Strategy"))

@@ -37,7 +37,7 @@ def percent(share: float) -> str:
     """A share, which rounding never turns into none or all."""
     if math.isnan(share):
         return "–"
-    if 1e-9 < share < 0.005:
+    if 1e-9 < share <= 0.005:
         return "<1%"
     return ">99%" if 0.995 <= share < 1 - 1e-9 else f"{share:z.0%}"
 

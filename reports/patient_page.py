@@ -8,9 +8,11 @@ import numpy as np
 import pandas as pd
 
 from treatwise.reports import patient_plots
-from treatwise.reports.numbers import chance, number, places, span
+from treatwise.reports.numbers import number, places, span
 from treatwise.reports.page import Section, page
+from treatwise.reports.terms import short_of_clear
 from treatwise.robust.policy import standing
+from treatwise.studies.comparison import CLEAR
 from treatwise.studies.uncertainty import SOURCES
 
 if TYPE_CHECKING:
@@ -30,7 +32,7 @@ def patient_page(outlook: "Outlook", verdict: "Verdict", *, classes_are_real: bo
                 f"{number(row.mean, decimals)} ({span(row.lower, row.upper, decimals)})"
                 for row in options.itertuples()
             ],
-            "Chance of best": options["prob_best"].map(chance) if len(options) > 1 else "–",
+            "Chance of best": options["prob_best"].map(short_of_clear) if len(options) > 1 else "–",
             "Outcomes behind it": options["support"],
         }
     ).rename_axis("Next treatment")
@@ -40,6 +42,7 @@ def patient_page(outlook: "Outlook", verdict: "Verdict", *, classes_are_real: bo
     shared = {"terms": terms, "advice": advice, "verdict": verdict, "options": options}
     lead = shared | {
         "decimals": decimals,
+        "prob_best": short_of_clear(advice["prob_best"]),
         "variance": outlook.variance[list(SOURCES)] / (outlook.variance["total"] or 1),
         "state": record.states[band] if (band := standing(record)[0][0]) >= 0 else None,
         "unseen": len(record.outcome) - 1 - max(int(record.last_visit[0]), 0),
@@ -53,7 +56,8 @@ def patient_page(outlook: "Outlook", verdict: "Verdict", *, classes_are_real: bo
         "barred": [terms.named(name) for name in terms.treatments if name not in options.index],
     }
     futures = {"plots": [patient_plots.plot_fans(outlook), patient_plots.plot_course(outlook)]}
-    headline = f"Next, {verb} {terms.named(advice['treatment'])}."
+    doubt = ", but it is not clearly best" if advice["prob_best"] < CLEAR else ""
+    headline = f"The advice is to {verb} {terms.named(advice['treatment'])}{doubt}."
     return page(
         f"Patient {outlook.patient}",
         Section(headline, "patient_lead.html", lead),

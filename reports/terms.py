@@ -12,7 +12,8 @@ import numpy as np
 from treatwise.core.arrays import Floats
 from treatwise.core.study import Study
 from treatwise.reports import style
-from treatwise.reports.numbers import counted, number, places, span
+from treatwise.reports.numbers import chance, counted, number, places, span
+from treatwise.studies.comparison import CLEAR
 
 if TYPE_CHECKING:
     from treatwise.studies.analysis import Analysis
@@ -131,3 +132,8 @@ def estimate(per_draw: Floats, decimals: int, *, signed: bool = False) -> str:
     lower, upper = np.quantile(per_draw, [0.05, 0.95])
     mean = number(per_draw.mean(), decimals, signed=signed)
     return mean if math.isclose(lower, upper) else f"{mean} ({span(lower, upper, decimals)})"
+
+
+def short_of_clear(probability: float) -> str:
+    """As in the verdict, a near miss is never rounded up to a clear win."""
+    return chance(probability if probability >= CLEAR else min(probability, CLEAR - 0.01))

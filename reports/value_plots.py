@@ -9,7 +9,7 @@ from treatwise.core.errors import InputError
 from treatwise.core.labels import did_you_mean
 from treatwise.reports import style
 from treatwise.reports.numbers import chance, counted, number, percent, places, span
-from treatwise.reports.terms import Terms, supported_places
+from treatwise.reports.terms import Terms, short_of_clear, supported_places
 from treatwise.studies.appraisal import contenders
 from treatwise.studies.comparison import CLEAR
 from treatwise.studies.uncertainty import SOURCES
@@ -178,8 +178,3 @@ def plot_uncertainty(analysis: "Analysis") -> style.Plot:
             "ahead from the states reached, in a sample of patients followed that long."
         )
     return style.Plot(figure, "Where the uncertainty comes from", sentence, legend=legend)
-
-
-def short_of_clear(probability: float) -> str:
-    """As in the verdict, a near miss is never rounded up to a clear win."""
-    return chance(probability if probability >= CLEAR else min(probability, CLEAR - 0.01))

@@ -69,6 +69,7 @@ def test_tables_escape_labels_and_align_decimals():
         (numbers.number(2.5, 1, signed=True), "+2.5"),
         (numbers.span(-0.004, 1.5), "0.00 to 1.50"),
         (numbers.percent(0.999), ">99%"),
+        (numbers.percent(0.005), "<1%"),
         (numbers.percent(1.0), "100%"),
         (numbers.chance(1.0), ">99%"),
         (numbers.chance(0.0), "<1%"),

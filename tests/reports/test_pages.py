@@ -157,7 +157,9 @@ def test_recommend_writes_pages_for_the_patients_named(saved, awkward_visits, tm
     assert main([*command, first["patient"].iloc[0]]) == 0
     (page,) = (tmp_path / "pages").glob("*.html")
     advised = pd.read_csv(tmp_path / "advice.csv", index_col="patient")["treatment"]
-    assert f"Next, start “{advised[first['patient'].iloc[0]]}”" in words(page.read_text("utf-8"))
+    assert f"advice is to start “{advised[first['patient'].iloc[0]]}”" in words(
+        page.read_text("utf-8")
+    )
     assert first["patient"].iloc[1] not in page.read_text("utf-8")
 
 

@@ -14,7 +14,10 @@ SHAPES = {
     "one treatment": ({"data": {"treatment": None}}, "No choice to make"),
     "one step": ({"decision": {"horizon": 1, **PRICED}}, "Acceptability curves"),
     "hidden": ({"model": {"hidden": True, "classes": 2}}, "What a visit shows"),
-    "mixed": ({"model": {"membership": "mixed", "classes": 2}}, "Membership is mixed"),
+    "mixed": (
+        {"model": {"membership": "mixed", "classes": 2, "sampler": "gibbs", "cores": 1}},
+        "Membership is mixed",
+    ),
     "observed reward": (
         {"data": {"reward": "days well"}, "decision": {"utility": None}},
         "The total of days well",
@@ -27,7 +30,11 @@ SHAPES = {
 }
 
 
-@pytest.mark.parametrize("shape", SHAPES)
+# Mixed membership has a sampler of its own to compile.
+@pytest.mark.parametrize(
+    "shape",
+    [pytest.param(name, marks=[pytest.mark.slow] if name == "mixed" else []) for name in SHAPES],
+)
 def test_pages_say_what_is_special_about_a_study(shape, tmp_path):
     VISITS.assign(**{"days well": 30 - VISITS["phq9"]}).to_csv(tmp_path / "visits.csv", index=False)
     columns = {"patient": "patient", "time": "month", "outcome": "phq9", "treatment": "treatment"}
@@ -43,5 +50,4 @@ def test_pages_say_what_is_special_about_a_study(shape, tmp_path):
     analysis = tw.analyze(Study.checked(settings | {"folder": tmp_path}), quiet=True)
     assert expected in analysis.report
     for page in (analysis.report, tw.outlook(analysis, analysis.cohort[0].until(1)).report):
-        (tmp_path / f"{len(page)}.html").write_text(page)
         assert not re.search(r"\b(nan|inf|None|np\.\w+)\b(?!\.)", re.sub(r"<[^>]+>", " ", page))
