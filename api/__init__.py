@@ -43,6 +43,7 @@ _MODULE_OF = {
     "decide": "studies.decision",
     "dirichlet_quantiles": "robust.quantiles",
     "evaluate": "robust.evaluation",
+    "experiment": "experiments",
     "fine_tune": "inference.fine_tuning",
     "fixed": "robust.graphs",
     "flows": "robust.occupancy",
@@ -115,6 +116,7 @@ if TYPE_CHECKING:
     from treatwise.core.rewards import Rewards as Rewards
     from treatwise.core.simulation import random_world as random_world
     from treatwise.core.simulation import simulate as simulate
+    from treatwise.experiments import experiment as experiment
     from treatwise.inference.autoencoder import SparseAutoencoder as SparseAutoencoder
     from treatwise.inference.baum_welch import BaumWelch as BaumWelch
     from treatwise.inference.collaborative import CollaborativeEM as CollaborativeEM

@@ -414,6 +414,41 @@ def simulate(script: Path, /, *, out: Path, jobs: int = 1, scheduler: str | None
     print(f"Wrote {len(table):,} rows from {len(study.cells):,} cells to {results}")
 
 
+@app.command
+def experiment(
+    name: Literal["learning", "policies", "instances", "types", "hiv"],
+    /,
+    *,
+    out: Path,
+    quick: bool = False,
+    seed: int = 0,
+    jobs: int = 1,
+    scheduler: str | None = None,
+) -> None:
+    """Repeat an experiment from Gong (2019) or Marivate et al. (2014) on simulated patients.
+
+    Parameters
+    ----------
+    name
+        From the thesis: estimators compared (learning), ten policies (policies), and robust
+        policies on random POMDPs (instances) or four patients (types). From the paper: hiv.
+    out
+        The folder for report.html and results.csv. An interrupted run resumes from it.
+    quick
+        Use a size that takes seconds, and only shows that the experiment runs.
+    seed
+        The same seed gives the same results.
+    jobs
+        Processes on this machine; -1 for one per core.
+    scheduler
+        The address of a Dask scheduler, to run there instead.
+    """
+    from treatwise import experiments
+
+    experiments.experiment(name, out, quick=quick, seed=seed, jobs=jobs, scheduler=scheduler)
+    print(f"Report: {(out / 'report.html').absolute()}")
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -37,19 +37,22 @@ class Counts(NamedTuple):
         """Join the design's totals (draw, class, column) and the counts within stretches."""
         at = records.columns
         patients = totals[..., 0]
-        moments = totals[..., at["moments"]].reshape(*patients.shape, 3, -1).copy()
-        moments[:, :, 0] = patients[..., None] - moments[:, :, 0]
-        start = transition = np.zeros(())
+        moments = totals[..., at["moments"]].reshape(*patients.shape, 3, -1)
+        if moments.size:
+            moments = moments.copy()
+            moments[:, :, 0] = patients[..., None] - moments[:, :, 0]
         symbol = None
-        if at["start"].stop > at["start"].start:
-            start = totals[..., at["start"]]
-            transition = totals[..., at["transition"]].reshape(draws.transition.shape)
-        if in_stretches is not None:
-            start = start + in_stretches.start.reshape(draws.start.shape)
-            transition = transition + in_stretches.transition.reshape(draws.transition.shape)
+        if in_stretches is None:
+            start, transition = np.zeros(draws.start.shape), np.zeros(draws.transition.shape)
+        else:
+            start = in_stretches.start.reshape(draws.start.shape)
+            transition = in_stretches.transition.reshape(draws.transition.shape)
             if draws.hidden:
                 symbol = in_stretches.evidence
                 symbol = symbol.reshape(len(draws), -1, *symbol.shape[1:])
+        if at["start"].stop > at["start"].start:
+            start = start + totals[..., at["start"]]
+            transition = transition + totals[..., at["transition"]].reshape(transition.shape)
         return cls(patients, moments, totals[..., at["level"]], start, transition, symbol)
 
     def score_moments(self, standard_scores: Floats) -> Floats:
@@ -67,7 +70,7 @@ def expected_counts(
     """
     if draws.n_classes == 1 and included is None:
         # With nothing to classify, the backward pass alone need visit the stretches.
-        totals = np.tile(records.totals, (len(draws), 1, 1))
+        totals = records.totals[None, None].repeat(len(draws), axis=0)
         in_stretches, of_stretches = _smooth(records, draws, totals)
         log_likelihood = records.log_table(draws, of_stretches) @ records.totals
         return Counts.of(records, draws, totals, in_stretches), log_likelihood

@@ -82,6 +82,11 @@ class FineTuned:
         """The posterior mean membership: (patient, basis)."""
         return pd.DataFrame(self.posterior.mean("draw").to_pandas())
 
+    @property
+    def transitions(self) -> Floats:
+        """Each patient's posterior mean matrices: (patient, treatment, state, next_state)."""
+        return mean_transitions(self._bases, self.posterior.to_numpy())
+
     def draws_for(self, patient: str, *, point: bool = False) -> Draws:
         """One patient's own model, to plan on: their posterior, or with `point` their estimate."""
         if str(patient) not in self._labels["patient"]:
@@ -111,6 +116,14 @@ def personal(bases: Draws, shares: Floats) -> Draws:
     of_population = ("feature_mean", "feature_sd", "level_probability", "concentration", "pull")
     alone = {"weight": np.ones((len(shares), 1)), "covariates": CovariateSchema()}
     return bases.with_arrays(arrays | alone | dict.fromkeys(of_population))
+
+
+def mean_transitions(bases: Draws, shares: Floats) -> Floats:
+    """Average each patient's own matrices over draws of `shares` (draw, patient, basis).
+
+    Bases and shares trade off against each other, so their means must not be taken apart.
+    """
+    return np.tensordot(shares, bases.transition, ([0, 2], [0, 1])) / len(bases)
 
 
 def _sample_shares(draws: Draws, records: Records, rng: np.random.Generator) -> Floats:

@@ -54,11 +54,13 @@ class PseudoCounts:
             terms.append(
                 (self.emission, draws.emission[:, : None if structure.emission_by_class else 1])
             )
-        return sum(
-            (counts * np.log(chances + 1e-300)).reshape(len(draws), -1).sum(axis=1)
+        logs = [
+            (counts * np.log(chances + 1e-300)).reshape(len(chances), -1)
             for counts, chances in terms
-            if chances is not None
-        )  # type: ignore[return-value]
+            # Where the only chance is 1, or the pseudo-count is 0, there is nothing to add.
+            if chances is not None and chances.shape[-1] > 1 and np.count_nonzero(counts)
+        ]
+        return np.concatenate(logs, axis=1).sum(axis=1) if logs else np.zeros(len(draws))
 
 
 def pooled_rows(structure: Structure, cohort: Cohort) -> Floats:

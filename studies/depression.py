@@ -43,6 +43,14 @@ REWARDS = Rewards(
     discount=0.03,
 )
 """A month earns a twelfth of a year's utility; the thesis's eq. 3.1 pays the whole year."""
+OTHER_REWARDS = {
+    "higher utility when ill": replace(REWARDS, utility=(1.0, 0.8, 0.6)),
+    "II costs 1,500": replace(REWARDS, cost={"I": 1000, "II": 1500}),
+    "II costs 5,000": replace(REWARDS, cost={"I": 1000, "II": 5000}),
+    "10,000 per QALY": replace(REWARDS, willingness_to_pay=10_000),
+    "150,000 per QALY": replace(REWARDS, willingness_to_pay=150_000),
+}
+"""The one-way changes of B.7 and table 4.1."""
 
 
 def world(factor: float | None = FACTOR, *, n_states: int = 3, blur: float = 0.0) -> Draws:
