@@ -57,7 +57,7 @@ class Profiles(NamedTuple):
     """Each class's covariates, numeric ones standardised: (class, feature) and (class, level).
 
     prior, moments  (3, feature), as `draw_normals` takes them
-    edges           where each categorical covariate's columns begin in the design, and the last ends
+    edges           where each categorical covariate's columns begin, and where the last ends
     """
 
     means: Floats

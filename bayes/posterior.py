@@ -2,17 +2,19 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from treatwise.bayes.diagnostics import Convergence
+from treatwise.bayes.diagnostics import Convergence, convergence, label_free
 from treatwise.bayes.problem import Problem, Values
 from treatwise.bayes.runners import MOST_PATIENT_DRAWS, Trace
 from treatwise.core.arrays import Floats, Seed
 from treatwise.core.cohort import Cohort
 from treatwise.core.conditioning import log_score, memberships
 from treatwise.core.draws import Draws
+from treatwise.core.errors import InputError
+from treatwise.inference.labels import class_order, reordered, state_order
 from treatwise.inference.observed_rewards import with_observed_rewards
 
 if TYPE_CHECKING:
@@ -28,6 +30,27 @@ class Posterior:
     trace: Trace
     convergence: Convergence
     thin: int
+
+    @classmethod
+    def of(cls, problem: Problem, trace: Trace, thin: int = 1) -> Self:
+        """Relabel a trace, and diagnose it."""
+        values = flattened(trace.values)
+        states = state_order(problem.structure, problem.cohort, problem.draws(values))
+        if states is not None:
+            values = reordered(values, problem.dims, {"state": states, "next_state": states})
+        if problem.structure.n_classes > 1:
+            values = reordered(values, problem.dims, {"class": class_order(problem.draws(values))})
+        values = {name: values[name].reshape(array.shape) for name, array in trace.values.items()}
+        return cls(
+            problem, Trace(values, trace.stats), convergence(label_free(problem, values)), thin
+        )
+
+    def with_samples(self, tree: "xr.DataTree") -> Self:
+        """The posterior that `pm.sample` drew from an extended `model`, ready for `plan`."""
+        trace = Trace.of(tree, self.problem)
+        if missing := self.problem.dims.keys() - trace.values.keys() - {"membership"}:
+            raise InputError(f"The samples lack {sorted(missing)}. Sample a copy of `model`.")
+        return self.of(self.problem, trace)
 
     def __repr__(self) -> str:
         return (
@@ -45,7 +68,7 @@ class Posterior:
 
     @cached_property
     def model(self) -> "pm.Model":
-        """The model, ready for NUTS. Extend it in a `with` block, and `pm.sample` it."""
+        """The model, ready for NUTS. Extend a copy, `pm.sample` it, and see `with_samples`."""
         from treatwise.bayes.model import build_model
 
         return build_model(self.problem)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -35,6 +35,14 @@ class Schedule:
 class Trace:
     values: Values
     stats: Values = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, tree: "xr.DataTree", problem: Problem) -> Self:
+        posterior, stats = tree["posterior"].to_dataset(), tree["sample_stats"].to_dataset()
+        return cls(
+            {name: posterior[name].to_numpy() for name in problem.dims if name in posterior},
+            {str(name): stat.to_numpy() for name, stat in stats.items() if stat.ndim == 2},
+        )
 
     def last(self, chain: int) -> Values:
         return {name: np.array(array[chain, -1]) for name, array in self.values.items()}
@@ -69,7 +77,7 @@ def run_gibbs(problem: Problem, starts: list[Values], schedule: Schedule, seed: 
             blas_cores=None,
             **_settings(model, len(starts), schedule, seed),
         )
-    return _trace(tree, problem)
+    return Trace.of(tree, problem)
 
 
 def run_gibbs_alone(problem: Problem, starts: list[Values], schedule: Schedule, seed: int) -> Trace:
@@ -112,7 +120,7 @@ def run_nuts(problem: Problem, starts: list[Values], schedule: Schedule, seed: i
         initvals=_initial_values(model, starts[0] | inside),
         **_settings(model, len(starts), longer, seed),
     )
-    return _trace(tree.isel(draw=slice(None, None, schedule.thin)), problem)
+    return Trace.of(tree.isel(draw=slice(None, None, schedule.thin)), problem)
 
 
 def run_shortcut(problem: Problem, starts: list[Values], schedule: Schedule, seed: int) -> Trace:
@@ -149,11 +157,3 @@ def _settings(model: Any, n_chains: int, schedule: Schedule, seed: int) -> dict[
         "quiet": not schedule.progress,
         "compute_convergence_checks": False,
     }
-
-
-def _trace(tree: "xr.DataTree", problem: Problem) -> Trace:
-    posterior, stats = tree["posterior"].to_dataset(), tree["sample_stats"].to_dataset()
-    return Trace(
-        {name: posterior[name].to_numpy() for name in problem.dims if name in posterior},
-        {str(name): stat.to_numpy() for name, stat in stats.items() if stat.ndim == 2},
-    )

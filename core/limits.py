@@ -38,3 +38,5 @@ POMDP_CELLS = Limit(50_000_000, "probabilities")
 POMDP_WRITES = Limit(1_000_000_000, "assignments to cells")
 POMDP_PLAN_CELLS = Limit(50_000_000, "values over its steps, states and treatments")
 EXACT_VECTORS = Limit(50_000, "vectors")
+AUTO_CLASSES = 6
+"""The most classes that "auto" tries, unless told otherwise."""

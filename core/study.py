@@ -73,7 +73,7 @@ class Model(Section):
     """Which model is fitted, and how."""
 
     classes: Annotated[int | Literal["auto"], BeforeValidator(_classes)] = "auto"
-    max_classes: Count = 4
+    max_classes: Count = limits.AUTO_CLASSES
     membership: Literal["class", "mixed"] = "class"
     hidden: bool = False
     hidden_states: Count | None = None

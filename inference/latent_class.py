@@ -10,6 +10,7 @@ import numpy as np
 from treatwise.core.arrays import Floats, Seed
 from treatwise.core.cohort import Cohort
 from treatwise.core.draws import Draws
+from treatwise.core.limits import AUTO_CLASSES
 from treatwise.core.mixtures import take_classes
 from treatwise.core.records import Gaps
 from treatwise.inference.climbing import best_of, climb_classes, n_near_best
@@ -62,7 +63,7 @@ absorbing
         covariates: bool = True,
         impossible: Sequence[Sequence[str]] = (),
         absorbing: Sequence[str] = (),
-        max_classes: int = 4,
+        max_classes: int = AUTO_CLASSES,
         smoothing: float = 1e-4,
         n_init: int = 20,
         max_iter: int = 500,

@@ -18,7 +18,6 @@ from treatwise.inference.structure import Structure
 if TYPE_CHECKING:
     import pandas as pd
 
-MAX_CLASSES = 6
 MOST_PATIENTS = 20_000
 """Searches for classes use a random sample of a larger cohort."""
 N_FOLDS, STARTS_PER_FOLD = 5, 4

@@ -4,6 +4,7 @@ import arviz as az
 import numpy as np
 import pymc as pm
 import pytest
+import xarray as xr
 from scipy import stats
 
 from treatwise.bayes.diagnostics import convergence
@@ -14,7 +15,8 @@ from treatwise.bayes.posterior import flattened
 from treatwise.bayes.prior import Prior
 from treatwise.bayes.problem import Problem
 from treatwise.bayes.runners import Schedule, run_gibbs, run_gibbs_alone
-from treatwise.bayes.sampling import chain_starts, sample, sample_model
+from treatwise.bayes.sampling import sample, sample_model
+from treatwise.bayes.starts import chain_starts
 from treatwise.core.conditioning import condition
 from treatwise.core.errors import InputError
 from treatwise.core.mixtures import take_classes
@@ -212,3 +214,13 @@ def test_mixed_memberships_follow_the_truth_and_the_covariates():
     assert abs(np.corrcoef(posterior.membership[:, 0], simulated.membership[:, 0])[0, 1]) > 0.75
     assert np.median(posterior.draws.pull) > 1
     assert posterior.idata.posterior["membership"].dims == ("chain", "draw", "patient", "class")
+
+
+def test_samples_from_an_extended_model_come_back_as_draws(two_classes):
+    posterior = two_classes[2]
+    flipped = posterior.idata.posterior.to_dataset().isel({"class": [1, 0]})
+    tree = xr.DataTree.from_dict(
+        {"posterior": flipped.assign(mine=flipped["weight"]), "sample_stats": xr.Dataset()}
+    )
+    returned = posterior.with_samples(tree)
+    np.testing.assert_array_equal(returned.draws.transition, posterior.draws.transition)

@@ -1,0 +1,46 @@
+"""How many sweeps to put behind each draw, and when to give up on more.
+
+Costs are estimated from the model's size. Timing them would make draws depend on the machine.
+"""
+
+import math
+
+from treatwise.bayes.diagnostics import LEAST_ESS, MOST_RHAT, Convergence
+from treatwise.bayes.problem import Problem
+
+HOPEFUL, HOPELESS = 120.0, 12.0
+"""Roughly the most CPU seconds for a longer run: if it should then converge, and if not."""
+MOST_THIN = 400
+
+
+def seconds_per_sweep(problem: Problem) -> float:
+    records, n_classes = problem.records, problem.structure.n_classes
+    n_entries, n_states = records.design.nnz * (n_classes > 1), problem.fixed_counts.shape[-1]
+    per_class = n_entries + 2 * n_states**2 * int(records.stretches.lengths.sum())
+    return 2e-5 + 0.6e-9 * n_classes * per_class + 1e-7 * n_classes * problem.fixed_counts.size
+
+
+def first_thin(problem: Problem, seconds_per_thin: float) -> int:
+    """Enough sweeps to outweigh the cost of recording a draw, and more where mixing is slow."""
+    structure = problem.structure
+    if structure.n_classes == 1 and not len(problem.records.stretches):
+        wanted = 36 if problem.n_parents else 1
+    else:
+        slowness = 6 if structure.hidden else 1
+        wanted = max(int(3e-4 / seconds_per_sweep(problem)), slowness * (1 + 2 * structure.mixed))
+    return max(min(wanted, int(HOPELESS / seconds_per_thin)), 1)
+
+
+def longer_thin(thin: int, state: Convergence, n_draws: int, seconds_per_thin: float) -> int:
+    """The sweeps per draw for another run; `thin` itself where another is not worth making."""
+    wanted_ess = 2.5 * LEAST_ESS
+    # Draws that are already as good as independent are simply too few.
+    if state.reached or 0.7 * n_draws < state.min_ess < 0.7 * wanted_ess:
+        return thin
+    for_ess = min(wanted_ess, n_draws) / max(state.min_ess, 1)
+    needed = thin * max(for_ess, (state.max_rhat - 1) / (MOST_RHAT - 1), 2)
+    if needed <= min(HOPEFUL / seconds_per_thin, MOST_THIN):
+        return math.ceil(needed)
+    # Either the chains are in separate modes, or this run was too short to tell.
+    affordable = min(int(HOPELESS / seconds_per_thin), MOST_THIN, 10 * thin)
+    return affordable if affordable >= 2 * thin else thin
