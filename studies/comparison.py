@@ -57,10 +57,14 @@ class Comparison:
         return not rivals or has_converged(self.lead_over(*rivals), self.chain)
 
     @property
+    def winner(self) -> str | None:
+        """The leader, if it has rivals and beats them all in nearly every draw."""
+        wins = len(self.ranking) > 1 and self.prob_best[self.leader] >= CLEAR
+        return self.leader if wins else None
+
+    @property
     def clear(self) -> bool:
-        """Whether the leader has rivals, and is almost surely better than all of them."""
-        likely = len(self.ranking) > 1 and self.prob_best[self.leader] >= CLEAR
-        return bool(likely and self.converged)
+        return self.winner is not None and self.converged
 
     def table(self) -> pd.DataFrame:
         return summarised(self.values).assign(prob_best=self.prob_best)

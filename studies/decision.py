@@ -126,10 +126,8 @@ class Decision:
 
     @property
     def hinges_on_dropout(self) -> bool:
-        """Whether one handling of dropouts gives a clear winner that the other does not."""
-        if self.dropout is None or self.clear:
-            return False
-        return self.comparison.clear or self.dropout.clear
+        """Whether one handling of dropouts gives a winner that the other does not."""
+        return self.dropout is not None and self.dropout.winner != self.comparison.winner
 
     @cached_property
     def personalise(self) -> bool:

@@ -226,6 +226,7 @@ def _named(label: str) -> str:
 
 
 def _chance(comparison: Comparison) -> str:
-    """The leader's chance, rounded down so that a near miss never reads as 95%."""
-    percent = math.floor(100 * comparison.prob_best[comparison.leader] + 1e-9)
+    """The leader's chance. A near miss is never rounded up to read as clear."""
+    chance = comparison.prob_best[comparison.leader]
+    percent = round(100 * (chance if chance >= CLEAR else min(chance, CLEAR - 0.01)))
     return "over 99%" if percent >= 100 else f"{percent}%"
