@@ -40,7 +40,7 @@ class Payoff:
 class Input:
     """One of the user's figures: the `field` of `Rewards` that holds it, and whose it is."""
 
-    field: Literal["utility", "cost", "state_cost"]
+    field: str
     label: str
     mean: float
     se: float

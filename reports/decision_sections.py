@@ -43,7 +43,7 @@ def verdict(analysis: "Analysis") -> Section:
 def strategies(analysis: "Analysis") -> Section:
     terms, decision = Terms.of(analysis), analysis.decision
     advised, main, dropout = contenders(decision)[0], decision.comparison, decision.dropout
-    values = analysis.values.to_pandas()
+    values = pd.DataFrame(analysis.values.to_pandas())
     if len(terms.treatments) == 1:
         values = values[[advised]]
     gaps = values.sub(values[advised], axis=0)
@@ -69,7 +69,7 @@ def strategies(analysis: "Analysis") -> Section:
     )
     sensitivity = None
     if dropout is not None:
-        lower = dropout.values.to_pandas()
+        lower = pd.DataFrame(dropout.values.to_pandas())
         sensitivity = pd.DataFrame(
             {
                 "Left early": analysis.dropouts,

@@ -71,8 +71,8 @@ def plot_acceptability(analysis: "Analysis", *, prices: ArrayLike | None = None)
     figure, axes = _by_price(terms, economics)
     (halo,) = axes.plot(frontier["prob_best"], color=style.RULE, linewidth=7)
     for place, name in enumerate(economics.strategies):
-        look = {"color": terms.colours[name], "marker": terms.markers[name]}
-        axes.plot(curves[name], markevery=(2 * place % len(curves), 20), **look)
+        colour, marker, marked = terms.colours[name], terms.markers[name], 2 * place % len(curves)
+        axes.plot(curves[name], color=colour, marker=marker, markevery=(marked, 20))
     axes.set(ylim=(-0.03, 1.03), ylabel="Probability of being best")
     style.plain_ticks(axes.yaxis, percent=True)
 

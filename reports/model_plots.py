@@ -1,6 +1,6 @@
 """Figures of the fitted model and of the sampler."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
@@ -78,7 +78,7 @@ def plot_chains(analysis: "Analysis") -> style.Plot:
     collection = PlotCollection(
         data, xr.DataTree(viz), aes={"color": ["chain"]}, color=greys, backend="matplotlib"
     )
-    hidden = dict.fromkeys(("title", "xlabel", "ticklabels", "divergence"), False)
+    hidden: dict[Any, bool] = dict.fromkeys(("title", "xlabel", "ticklabels", "divergence"), False)
     plot_trace(
         xr.DataTree.from_dict({"posterior": data}),
         plot_collection=collection,

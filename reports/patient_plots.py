@@ -47,7 +47,7 @@ def plot_history(outlook: "Outlook") -> style.Plot:
         axes.margins(y=0.15)
         style.plain_ticks(axes.yaxis)
     else:
-        heights = record.outcome[seen]
+        heights = record.outcome[seen].astype(float)
         style.name_rows(axes, record.states)
     axes.plot(seen, heights, color=style.INK, marker="o", ms=4, linewidth=1)
     if len(missed):
@@ -155,8 +155,7 @@ def _stack(axes: Axes, shares: pd.DataFrame, ramp: str) -> dict[str, Patch]:
     tops, shades = shares.cumsum(axis=1), style.state_colours(list(shares), ramp)
     for name, shade in shades.items():
         top, floor = (
-            np.repeat(ends, 2)[:-1].to_numpy(copy=True)
-            for ends in (tops[name], tops[name] - shares[name])
+            np.repeat(ends.to_numpy(), 2)[:-1] for ends in (tops[name], tops[name] - shares[name])
         )
         top[1::2] = floor[1::2] = np.nan
         axes.stairs(top, edges, baseline=floor, fill=True, color=shade)

@@ -17,6 +17,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import TightLayoutEngine
 from matplotlib.lines import Line2D
+from matplotlib.rcsetup import cycler
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 INK, MUTED, RULE, ACCENT = "#1d2733", "#5b6675", "#d9dee5", "#1f5c8b"
@@ -40,6 +41,8 @@ SETTINGS: dict[Any, Any] = {
     "text.color": INK,
     "text.parse_math": False,
     "text.usetex": False,
+    "figure.autolayout": False,
+    "figure.constrained_layout.use": False,
     "figure.facecolor": "white",
     "axes.facecolor": "white",
     "axes.edgecolor": "#9aa4b1",
@@ -53,7 +56,7 @@ SETTINGS: dict[Any, Any] = {
     "axes.axisbelow": True,
     "axes.grid": False,
     "axes.formatter.use_mathtext": False,
-    "axes.prop_cycle": mpl.cycler(color=PALETTE),
+    "axes.prop_cycle": cycler(color=PALETTE),
     "grid.color": "#e9ecf0",
     "lines.linewidth": 1.6,
     "lines.markersize": 4.5,
@@ -102,7 +105,7 @@ def canvas(
     height: float = 2.9, rows: int = 1, columns: int = 1, *, width: float = WIDTH, **subplots: Any
 ) -> tuple[Figure, Any]:
     """A figure and its axes, as from ``plt.subplots`` but unknown to pyplot. Sizes in inches."""
-    figure = Figure(figsize=(width, height), layout="none")
+    figure = Figure(figsize=(width, height))
     return figure, figure.subplots(rows, columns, **subplots)
 
 
@@ -131,7 +134,7 @@ def plain_ticks(axis: Any, *, percent: bool = False, integer: bool = False, most
     )
 
 
-def key(colour: str, marker: str = "", linestyle: str = "-") -> Line2D:
+def key(colour: str, marker: str = "", linestyle: Any = "-") -> Line2D:
     """An entry for a `Plot`'s legend."""
     return Line2D([], [], color=colour, marker=marker, linestyle=linestyle)
 

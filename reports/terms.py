@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
@@ -32,7 +32,7 @@ class Terms:
 
     study: Study
     treatments: tuple[str, ...]
-    others: dict[str, str]
+    others: Mapping[str, str]
 
     @classmethod
     def of(cls, analysis: "Analysis") -> Self:

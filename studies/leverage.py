@@ -83,8 +83,8 @@ def tornado(
             shifts = [slope * (end - now) for end in ends]
         rows[name] = (*ends, *(base + shift for shift in shifts))
     for name, response in responses.items():
-        ends = np.quantile(response, TAILS)
-        rows[f"Response to {name}"] = (*ends, *_regressed(advantage, response, ends))
+        tails = np.quantile(response, TAILS)
+        rows[f"Response to {name}"] = (*tails, *_regressed(advantage, response, tails))
     frame = pd.DataFrame.from_dict(rows, "index", columns=["low", "high", "at_low", "at_high"])
     swing = (frame["at_high"] - frame["at_low"]).abs().sort_values(ascending=False, kind="stable")
     return frame.loc[swing.index].assign(base=base).rename_axis("input")

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -125,7 +126,7 @@ class Outlook:
 
     def _simulated(self, policy: Policy) -> Paths:
         study = self.advisor.study
-        luck = {"rollouts": ROLLOUTS, "seed": study.model.seed}
+        luck: dict[str, Any] = {"rollouts": ROLLOUTS, "seed": study.model.seed}
         paths = forecast(
             policy, self._draws, study.rewards(), self.record, paths=True, **luck
         ).paths
