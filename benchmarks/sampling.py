@@ -20,10 +20,10 @@ from typing import Any
 import pandas as pd
 import posterior as by_hand
 import workloads
+from commands import w3
 from threadpoolctl import threadpool_limits
 
 import treatwise as tw
-from treatwise.core.covariates import Covariates, CovariateSchema
 
 TARGETS = {"W3": 50.0, "W2": 10.0, "W4": 3.0, "W1": 2.0}
 PEERS = {
@@ -44,14 +44,9 @@ RUNS = {"W1": (1000, 20), "W2": (1000, 40), "W3": (2500, 1), "W4": (1000, 20)}
 
 
 def cohort_of(workload: str) -> tw.Cohort:
-    if workload != "W3":
-        return tw.Cohort.from_arrays(workloads.hmm_cohort(workload).symbols)
-    simulated = workloads.mdp_cohort()
-    schema = CovariateSchema(tuple(f"x{number}" for number in range(1, 6)))
-    covariates = Covariates.unknown(len(simulated.states), schema)
-    covariates.numeric[:] = simulated.features
-    given = simulated.actions[:, [*range(23), 22]]
-    return tw.Cohort.from_arrays(simulated.states, given, covariates=covariates)
+    return (
+        w3() if workload == "W3" else tw.Cohort.from_arrays(workloads.hmm_cohort(workload).symbols)
+    )
 
 
 def ours(workload: str, **settings: Any) -> dict[str, float]:
