@@ -189,7 +189,7 @@ class _Wording:
         finding = (
             f"With the {counted(int(dropouts(cohort).sum()), 'patient')} who left early placed in "
             f"the worst state, {_named(worst)}, {_named(pessimistic.leader)} "
-            f"{'still leads' if same else 'leads instead'}, and its chance of being best is "
+            f"{'still ' * same}has the highest mean, and its chance of being best is "
             f"{_chance(pessimistic)}."
         )
         if not pessimistic.converged:
