@@ -123,7 +123,6 @@ def trial(world: str, seed: int) -> dict[str, object]:
     lags = analyse_lags(smoothers, (first, second), rng)
     truth = table.groupby("patient")["shape"].first()
     return {
-        "world": world,
         "right count": subtypes.n_subtypes_ == (5 if world in SHAPES else 1),
         "right lead": lags.lead == (-2 if world in SHAPES else None),
         "own peak right": lags.by_lag["mean"].idxmax() == -2,
@@ -132,10 +131,10 @@ def trial(world: str, seed: int) -> dict[str, object]:
     }
 
 
-def claims(replicates: int) -> None:
-    rows = [trial(world, seed) for world in (*SHAPES, *CLOUDS) for seed in range(replicates)]
-    by_world = pd.DataFrame(rows).groupby("world", sort=False)
-    print(by_world.mean().assign(least=by_world["rand"].min()).round(2).to_string())
+def claims(worlds: list[str], replicates: int) -> None:
+    for world in worlds:
+        trials = pd.DataFrame([trial(world, seed) for seed in range(replicates)]).astype(float)
+        print(world, trials.agg(["mean", "min"]).round(2).to_string(), sep="\n", flush=True)
 
 
 if __name__ == "__main__":
@@ -143,10 +142,11 @@ if __name__ == "__main__":
     parser.add_argument("part", choices=["smoothing", "command", "claims"])
     parser.add_argument("--patients", type=int, default=100_000)
     parser.add_argument("--replicates", type=int, default=20)
+    parser.add_argument("--world", action="append", choices=[*SHAPES, *CLOUDS])
     chosen = parser.parse_args()
     if chosen.part == "smoothing":
         smoothing()
     elif chosen.part == "command":
         command(chosen.patients)
     else:
-        claims(chosen.replicates)
+        claims(chosen.world or [*SHAPES, *CLOUDS], chosen.replicates)
