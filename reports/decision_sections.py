@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from treatwise.reports import economic_plots, value_plots
+from treatwise.reports.model_sections import class_sketches
 from treatwise.reports.numbers import chance, number, places, span
 from treatwise.reports.page import Section
 from treatwise.reports.policy_figures import plot_policy
@@ -33,6 +34,7 @@ def verdict(analysis: "Analysis") -> Section:
         "terms": terms,
         "adaptive": decision.advised is decision.policy,
         "plots": plots,
+        "sketches": _classes_named(analysis),
         "reversal": economic_plots.reversal(analysis) if plots else "",
         "prob_best": short_of_clear(decision.comparison.prob_best[decision.leader]),
         "prob_gain": chance((decision.gain > 0).mean()),
@@ -125,6 +127,7 @@ def policy(analysis: "Analysis") -> Section | None:
         "gains": table,
         "differs": np.abs(decision.gain).max() > 1e-9 * np.abs(decision.policy_values).max(),
         "advice": advice,
+        "sketches": _classes_named(analysis),
         "plot": plot,
     }
     return Section("The policy in words", "analysis_policy.html", context)
@@ -178,6 +181,12 @@ def economics(analysis: "Analysis") -> Section:
         "What moves the decision" if compared and not rewards.has_costs else "Costs and benefits"
     )
     return Section(title, "analysis_economics.html", context)
+
+
+def _classes_named(analysis: "Analysis") -> str:
+    """What the classes look like, if the short form of the policy asks the reader to judge that."""
+    named = any("like class" in line.patient for line in analysis.decision.simple_rule.lines)
+    return " ".join(class_sketches(analysis)) if named else ""
 
 
 def _increments(analysis: "Analysis", terms: Terms) -> pd.DataFrame:

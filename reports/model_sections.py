@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from treatwise.core.arrays import Floats
 from treatwise.reports.model_plots import mean_transitions, plot_chains
-from treatwise.reports.numbers import number, percent, places
+from treatwise.reports.numbers import listed, number, percent, places
 from treatwise.reports.page import Section
 from treatwise.reports.terms import Terms
 from treatwise.robust.population import class_mean
@@ -116,6 +117,35 @@ def computation(analysis: "Analysis") -> Section:
         "settings": _settings(analysis),
     }
     return Section("Computation and settings", "analysis_computation.html", context)
+
+
+def class_sketches(analysis: "Analysis") -> list[str]:
+    """For each class, the two things known at the first visit that set it most apart."""
+    draws = analysis.fit.described
+    traits: list[tuple[Floats, list[str]]] = []
+
+    def add(means: Floats, spread: Floats, words: list[str]) -> None:
+        traits.append(((means - draws.weight.mean(axis=0) @ means) / spread, words))
+
+    if draws.feature_mean is not None and draws.feature_sd is not None:
+        means, spreads = class_mean(draws.feature_mean, draws.weight), draws.feature_sd.mean((0, 1))
+        for name, row, spread in zip(draws.covariates.numeric, means.T, spreads, strict=True):
+            words = [f"{name} about {number(mean, places(row, 2))}" for mean in row]
+            add(row, spread, words)
+            add(-row, spread, words)
+    levels = {f"first state {state}": draws.start[..., at] for at, state in enumerate(draws.states)}
+    if draws.level_probability is not None:
+        by_level = np.moveaxis(draws.level_probability, -1, 0)
+        levels |= dict(zip(draws.covariates.level_names, by_level, strict=True))
+    for name, per_draw in levels.items():
+        shares = class_mean(per_draw, draws.weight)
+        add(shares, np.array(0.5), [f"{name} in {percent(share)}" for share in shares])
+    return [
+        f"{name} has "
+        + listed(words[kind] for _, words in sorted(traits, key=lambda t: -t[0][kind])[:2])
+        + "."
+        for kind, name in enumerate(analysis.fit.class_names)
+    ]
 
 
 def _profile(analysis: "Analysis") -> pd.DataFrame:

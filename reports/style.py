@@ -92,7 +92,8 @@ def markers(names: Sequence[str]) -> dict[str, str]:
 
 def state_colours(states: Sequence[str], ramp: str = STATE_RAMP) -> dict[str, str]:
     """Ordered shades for ordered states, unlike any treatment's colour."""
-    shades = mpl.colormaps[ramp](np.linspace(0.8, 0.15, len(states)))
+    ends = (0.8, 0.15) if len(states) <= 4 else (0.95, 0.0)
+    shades = mpl.colormaps[ramp](np.linspace(*ends, len(states)))
     return {state: mpl.colors.to_hex(shade) for state, shade in zip(states, shades, strict=True)}
 
 

@@ -12,6 +12,7 @@ import treatwise as tw
 from treatwise.cli import main
 from treatwise.reports.analysis_page import analysis_page
 from treatwise.reports.evidence_sections import patients
+from treatwise.reports.model_sections import class_sketches
 from treatwise.reports.patient_page import page_name
 from treatwise.studies import description
 from treatwise.studies.uncertainty import SOURCES
@@ -35,7 +36,7 @@ def words(page):
 
 
 def test_the_first_screen_holds_the_whole_verdict(awkward):
-    first = words(awkward.report.partition("</header>")[0]).translate({8220: '"', 8221: '"'})
+    first = words(awkward.report.partition("</header>")[0]).translate(str.maketrans("“”−", '""-'))
     for paragraph in awkward.verdict.paragraphs:
         assert paragraph.replace("`", "").replace(" ", "") in first.replace(" ", "")
 
@@ -61,6 +62,13 @@ def test_the_baseline_table_agrees_with_pandas(awkward, awkward_visits):
     assert table.loc["age", "sd"].to_dict() == pytest.approx(first["age"].std().to_dict())
     anxious = first["anxiety"].agg(lambda answers: (answers == "yes").sum())
     assert table.loc["anxiety", "yes"].to_dict() == anxious.to_dict()
+
+
+def test_classes_are_sketched_by_what_separates_them_in_the_simulation(awkward):
+    # The simulated classes differ in age and anxiety, and hardly in their first state.
+    sketches = class_sketches(awkward)
+    assert all("age about" in sketch and "anxiety = " in sketch for sketch in sketches)
+    assert sum("anxiety = yes" in sketch for sketch in sketches) == 1
 
 
 def test_a_tiny_arm_is_counted_but_not_described(awkward):
