@@ -360,7 +360,7 @@ def compare(
 ) -> None:
     """Score a grid of models on held-out patients, and decide under their stack.
 
-    By default the grid is the study's model with each number of classes, and with the other
+    By default the grid is the study's model with up to four classes, and with the other
     membership, states and prior in turn. Given any choices, it is every combination of them.
 
     Parameters

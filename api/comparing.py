@@ -61,7 +61,7 @@ def compare(
 ) -> ReportedComparison:
     """Score a grid of models on held-out patients, stack them, and decide under the stack.
 
-    By default the grid is the study's model with each number of classes, and with the other
+    By default the grid is the study's model with up to four classes, and with the other
     membership, states and prior in turn. Given any choices, it is every combination of them.
     The one-class chain and "no change" are always included.
 

@@ -16,6 +16,8 @@ type States = Literal["observed", "hidden"]
 type Rows = Literal["shared", "flat"]
 
 MODELS = Limit(64, "models")
+USUAL_CLASSES = 4
+"""Unless asked for more, a grid stops here, since each further class is slow to sample."""
 
 
 @dataclass(frozen=True)
@@ -74,17 +76,18 @@ def grid(
 ) -> list[Candidate]:
     """Every combination of the choices, after the one-class chain. The rest are the study's.
 
-    With no choices at all: the study's model with each number of classes, and then with the other
-    membership, the other states and the other prior in turn, each at the study's number or two.
+    With no choices at all: the study's model with up to four classes and with its own number, and
+    then with the other membership, states and prior in turn, each at the study's number or two.
     """
     model = study.model
     stated = 2 if model.classes == "auto" else max(model.classes, 2)
     own = Candidate(
         stated, model.membership, "hidden" if model.hidden else "observed", model.prior.rows
     )
-    most = max(model.max_classes, 1 if model.classes == "auto" else model.classes)
+    numbers = {*range(1, min(model.max_classes, USUAL_CLASSES) + 1)}
+    numbers |= set() if model.classes == "auto" else {model.classes}
     choices = (
-        _numbers(range(1, most + 1) if classes is None else classes),
+        _numbers(sorted(numbers) if classes is None else classes),
         _chosen("membership", membership, own.membership, ("class", "mixed")),
         _chosen("states", states, own.states, ("observed", "hidden")),
         _chosen("prior", prior, own.prior, ("shared", "flat")),

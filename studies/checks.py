@@ -16,7 +16,7 @@ from treatwise.core.mixtures import as_classes
 from treatwise.core.rewards import Rewards
 from treatwise.inference.selection import CLEARLY, manageable
 from treatwise.studies.assumptions import Predictions, ScoreTest, markov_test, time_test
-from treatwise.studies.comparison import CLEAR
+from treatwise.studies.check_caveats import caveats_of
 from treatwise.studies.decision import Decision
 from treatwise.studies.fitting import StudyFit, fit_study
 from treatwise.studies.followers import against_followers
@@ -121,7 +121,7 @@ def check(fit: StudyFit, decision: Decision) -> Checks:
         "followers": check_followers(decision, sample, rng),
         "sensitivity": check_sensitivity(fit, sample, decision, rng),
     }
-    return Checks(checks, tuple(_caveats(checks, decision)), len(sample), len(cohort), refitted)
+    return Checks(checks, tuple(caveats_of(checks, decision)), len(sample), len(cohort), refitted)
 
 
 def check_shares(draws: Draws, cohort: Cohort) -> Check:
@@ -129,19 +129,21 @@ def check_shares(draws: Draws, cohort: Cohort) -> Check:
     if table.empty:
         return Check(title, "not possible", "Too few patients of any arm were seen at one step.")
     gap = (table.observed - table.predicted).abs()
+    usual, outside = np.average(gap, weights=table.patients), table.z.abs() > ndtri(0.95)
     missed = (table.z.abs() > _critical(len(table))) & (gap > TOLERANCE)
-    if not missed.any():
-        sentence = (
-            f"Predicted from baseline, the share of patients in each state is out by "
-            f"{100 * np.average(gap, weights=table.patients):.1f} points on average, and nowhere "
-            f"by more than {'chance explains' if gap.max() > TOLERANCE else 'five'}."
-        )
-        return Check(title, "passed", sentence, table)
-    worst = table.loc[table.z.abs().where(missed).idxmax()]
+    # Many modest misses also count, by a wide margin, since neighbouring steps miss together.
+    throughout = len(table) >= 20 and (table.z**2).mean() > 3 and usual > TOLERANCE / 2
     sentence = (
-        f"The model misses {missed.sum():,} of {len(table):,} shares by more than chance explains. "
-        f"The clearest is {quoted(worst.state)} at step {worst.step} on {quoted(worst.treatment)}: "
-        f"{worst.observed:.0%} observed, against {worst.predicted:.0%} predicted."
+        f"Predicted from baseline, shares are out by {100 * usual:.1f} points on average, and "
+        f"{outside.sum():,} of {len(table):,} fall clearly outside their 90% bands."
+    )
+    if not (missed.any() or throughout):
+        return Check(title, "passed", sentence, table)
+    worst = table.loc[table.z.abs().where(missed | (not missed.any())).idxmax()]
+    sentence += (
+        f" The clearest miss is {quoted(worst.state)} at step {worst.step} on "
+        f"{quoted(worst.treatment)}: {worst.observed:.0%} observed, against "
+        f"{worst.predicted:.0%} predicted."
     )
     return Check(title, "failed", sentence, table)
 
@@ -283,46 +285,6 @@ def _tested(title: str, test: ScoreTest | None, all_clear: str) -> Check:
     if test.p_value >= FALSE_ALARMS:
         return Check(title, "passed", f"{all_clear} ({p}).", pd.DataFrame([figures]))
     return Check(title, "failed", f"{test.finding} ({p}).", pd.DataFrame([figures]))
-
-
-def _caveats(checks: dict[str, Check], decision: Decision) -> list[str]:
-    """A failure counts against the verdict unless something independent of it bears that out."""
-    caveats, comparison = [], decision.comparison
-    faults = {
-        "markov": "patients' moves depend on more than their last state",
-        "time": "patients' moves change over time",
-        "shares": "it misses the shares of patients in each state",
-        "score": "a simpler model predicts held-out patients better",
-        "followers": "its values differ from what patients experienced",
-    }
-    failed = [fault for name, fault in faults.items() if checks[name].failed]
-    table = checks["followers"].table
-    ranked = table.observed.reindex(comparison.ranking) if len(table) else pd.Series([np.nan])
-    known = len(ranked) > 1 and ranked.notna().all()
-    confirmed = known and ranked.idxmax() == decision.leader
-    throughout = confirmed and table.steps.iloc[0] >= decision.settings.horizon
-    if failed and (decision.personalise or not throughout or checks["followers"].failed):
-        caveat = f"The model fails {counted(len(failed), 'check')} of fit: {'; '.join(failed)}."
-        if known:
-            caveat += (
-                f" Without the model, {quoted(ranked.idxmax())} "
-                f"{'still leads' if confirmed else 'leads instead'} over the first "
-                f"{counted(table.steps.iloc[0], 'step')}."
-            )
-        caveats.append(caveat)
-    if (moved := checks["sensitivity"]).failed:
-        # A rival that the verdict already gives a real chance overturns nothing.
-        rivals = moved.table.leader.unique()
-        if (comparison.prob_best[rivals] <= 1 - CLEAR).any():
-            caveats.append(moved.sentence)
-    if (coverage := checks["coverage"]).failed:
-        covered = coverage.table.patients[1:-1].sum() / coverage.table.patients.sum()
-        caveats.append(
-            f"The {LEVEL:.0%} ranges of outcomes hold for {covered:.0%} of held-out patients."
-        )
-    if checks["classes"].failed and decision.personalise:
-        caveats.append("Some classes are small or hard to tell apart, and the policy may use them.")
-    return caveats
 
 
 def _critical(n_tests: int) -> float:

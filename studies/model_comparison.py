@@ -185,6 +185,9 @@ class ModelComparison:
         simplest = table.classes[close].idxmin()
         if self.clearly_beats_one_chain and table.classes[simplest] < best.classes:
             finding += f' With fewer classes, "{simplest}" is within one standard error of it.'
+        most = table.classes.max()
+        if self.clearly_beats_one_chain and most > 1 and table.classes[simplest] == most:
+            finding += " More classes than were tried may do better still."
         if table.log_score[NO_CHANGE] > best.log_score:
             finding += ' Predicting "no change" scores higher than any of them.'
         return finding
