@@ -70,7 +70,9 @@ class BaumWelch(Estimator):
             raise InputError("A model for each patient needs emissions of bands, not scores.")
         pooled = LatentClassEM(1, hidden=True, covariates=False, **settings)
         pooled.fit(cohort, start=start)
-        vars(self).update({name: value for name, value in vars(pooled).items() if name[-1] == "_"})
+        for name, value in vars(pooled).items():
+            if name.endswith("_"):
+                setattr(self, name, value)
         if self.per_patient:
             self.patient_draws_ = self._fit_each(pooled.structure_, cohort)
         return self

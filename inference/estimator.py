@@ -62,7 +62,7 @@ class Estimator(BaseEstimator):
 
     def predict_proba(self, cohort: Cohort) -> Floats:
         """Each patient's expected share in each class, given their covariates and visits."""
-        return memberships(self.draws, cohort)
+        return memberships(self.draws, _checked(cohort))
 
     def predict(self, cohort: Cohort) -> Ints:
         """The position of each patient's most likely class."""
@@ -70,7 +70,7 @@ class Estimator(BaseEstimator):
 
     def score_samples(self, cohort: Cohort) -> Floats:
         """Log-probability of each patient's later bands, given their covariates and first visit."""
-        return log_score(self.draws, cohort)[0]
+        return log_score(self.draws, _checked(cohort))[0]
 
     def score(self, cohort: Cohort, y: None = None) -> float:
         """The mean of `score_samples`."""
@@ -78,16 +78,12 @@ class Estimator(BaseEstimator):
 
     def _begin(self, cohort: Cohort) -> None:
         """Check the cohort and the settings, and forget any earlier fit."""
-        if not isinstance(cohort, Cohort):
-            raise InputError(
-                f"`fit` needs a Cohort, not a {type(cohort).__name__}; see `Cohort.from_frame`."
-            )
-        if not len(cohort) or not (cohort.last_visit > cohort.first_visit).any():
+        if not (_checked(cohort).last_visit > cohort.first_visit).any():
             raise InputError("No patient has two visits with an outcome, so there are no moves.")
         for name, value in self.get_params().items():
             if name in LEAST:
                 kind, least = LEAST[name]
-                if not (isinstance(value, kind) and value >= least):
+                if not (isinstance(value, kind) and float(value) >= least):
                     wanted = "a whole number" if kind is Integral else "a number"
                     bound = f" of {least} or more" if least >= 0 else ""
                     raise InputError(f"`{name}` is {value!r}; give {wanted}{bound}.")
@@ -114,6 +110,14 @@ class Estimator(BaseEstimator):
                 SurplusClassWarning,
                 stacklevel=3,
             )
+
+
+def _checked(cohort: Cohort) -> Cohort:
+    if not isinstance(cohort, Cohort):
+        raise InputError(f"Give a Cohort, not a {type(cohort).__name__}; see `Cohort.from_frame`.")
+    if not len(cohort):
+        raise InputError("The cohort has no patients.")
+    return cohort
 
 
 def _support(draws: Draws, counts: Counts) -> "pd.Series[Any]":

@@ -30,8 +30,8 @@ class PseudoCounts:
     def even(cls, structure: Structure, cohort: Cohort, per_row: float) -> Self:
         moves, bands = structure.possible_moves(cohort), structure.possible_bands(cohort)
         return cls(
-            per_row * normalised(1.0 * moves),
-            per_row * normalised(1.0 * bands),
+            per_row * normalised(moves.astype(float)),
+            per_row * normalised(bands.astype(float)),
             per_row / len(moves),
         )
 
@@ -44,7 +44,7 @@ class PseudoCounts:
     def log_prior(self, structure: Structure, draws: Draws) -> Floats:
         """What the pseudo-counts add to EM's objective, in each draw."""
         starts = draws.start if structure.first_state == "class" else draws.start[:, :1]
-        terms = [
+        terms: list[tuple[Floats | float, Floats | None]] = [
             (self.transition, draws.transition),
             (self.other, draws.weight),
             (self.other, starts),

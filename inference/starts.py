@@ -65,7 +65,7 @@ def clustered(cohort: Cohort, points: Floats, n_classes: int, rng: np.random.Gen
     n_moves = len(cohort.states) ** 2
     patient, cell = cohort.moves()
     tally = np.bincount(patient.astype(int) * n_moves + cell % n_moves, None, len(cohort) * n_moves)
-    moves = np.sqrt(normalised(tally.reshape(-1, n_moves)))
+    moves = np.sqrt(normalised(tally.reshape(-1, n_moves).astype(float)))
     # Covariates count for less, because they may have nothing to do with the dynamics.
     scale = np.sqrt(moves.var(axis=0).sum() / max(4 * points.var(axis=0).sum(), 1e-12))
     traits = np.hstack([moves, min(scale, 1) * points, 1e-3 * rng.random((len(cohort), 1))])

@@ -156,8 +156,8 @@ def _policies(table: pd.DataFrame) -> Findings:
     ]
     return Findings(
         "Gong 2019, figures 3.3 to 3.6 and B.3",
-        f"Planning from the posterior loses {number(total[policies.OURS])} per patient, against "
-        f"{number(total[policies.POCM])} from planning on the estimated membership",
+        f"Planning from the posterior loses {number(total[policies.OURS])} in net benefit, and "
+        f"planning on the estimated membership {number(total[policies.POCM])}",
         "The thesis finds that POMDP policies earn most, switch least and give treatment II most, "
         "with POCM's estimate as good as the truth. Its ten policies keep their names here. "
         f"“{policies.OURS}” is one adaptive policy for everyone, planned for the mean from the "
@@ -191,8 +191,8 @@ def _instances(table: pd.DataFrame) -> Findings:
         relative = rows.set_index("policy")["relative"].astype(float).rename("Relative reward")
         differing = rows.dropna(subset="relative")["replicate"].nunique()
         sentence = (
-            "0 is the worst policy from a mistaken model, and 1 the best. They differ in "
-            f"{differing} of {rows['replicate'].nunique()} instances, which are the ones shown."
+            "0 is the worst policy from a mistaken model, and 1 the best. Those differ in "
+            f"only {differing} of {rows['replicate'].nunique()} instances, which are shown."
         )
         plot = plot_boxes(relative, "Relative reward (eq. 4.32)", sentence)
         sections.append(_section(f"Centred on {centre}", "", [plot], {"Over all instances": means}))
@@ -238,8 +238,8 @@ def _types(table: pd.DataFrame) -> Findings:
     }
     return Findings(
         "Gong 2019, section 4.7",
-        f"Trusting an estimated membership loses {number(regrets['mean'][robust.BIASED])} per "
-        f"patient, and the adaptive policy {number(regrets['mean'][robust.OURS])}",
+        f"Trusting an estimated membership loses {number(regrets['mean'][robust.BIASED])} in net "
+        f"benefit, and the adaptive policy {number(regrets['mean'][robust.OURS])}",
         "The thesis finds that LC policies, and CC at 0.1, do about as well as the true model's, "
         "and that CC at 0.5 is much worse. The bases are known here, and each estimate comes from "
         "one trial period of 20 months. As in the thesis, the LC and CC models are built from all "
@@ -278,7 +278,7 @@ def _hiv(table: pd.DataFrame) -> Findings:
         f"Three classes take the interval loss from {number(loss[1])} to {number(loss[3])}, and "
         f"their 80% ranges cover {percent(curves['coverage'][3])}",
         "The paper finds at least three classes among patients with HIV, and that which of two "
-        "policies is better depends on the class. Its records are not public. This cohort has "
+        "policies is better depends on the class. We do not have its records. This cohort has "
         "their size and shape, with three classes and that reversal planted, so it can show only "
         "that the method finds them. A return is minus the sum of 24 monthly log10 viral loads.",
         [

@@ -1,6 +1,6 @@
 """The study of Marivate et al. (2014), on a simulated cohort of the size and shape of theirs.
 
-Their EuResist records are not public. Here three classes are planted, and so is the reversal that
+We do not have their EuResist records. Here three classes are planted, and so is the reversal that
 they found: the second policy suits the largest class, and the first suits the others.
 """
 
@@ -54,7 +54,7 @@ def study(quick: bool, seed: int) -> SimulationStudy:
         for n in ((1, 3) if quick else range(1, 7))
     }
     methods |= {POSTERIOR: _posterior, TRUTH: _truth}
-    sizes, replicates = [300 if quick else 6552], 1 if quick else 5
+    sizes, replicates = [300 if quick else 6552], 1 if quick else 3
     return SimulationStudy({"simulated HIV": _trial}, sizes, methods, replicates, seed)
 
 

@@ -17,7 +17,7 @@ from treatwise.inference.fine_tuning import fine_tune, mean_transitions, persona
 from treatwise.inference.neighbours import BANDWIDTH
 from treatwise.studies import depression
 from treatwise.studies.experiment_tools import MIXED, posterior_of
-from treatwise.studies.runner import SimulationStudy
+from treatwise.studies.runner import Method, SimulationStudy
 
 SETTINGS = ((125, 3), (5, 3), (25, 3), (625, 3), (125, 2), (125, 4), (125, 5))
 """Zeta squared, and the number of states."""
@@ -60,7 +60,7 @@ def study(quick: bool, seed: int) -> SimulationStudy:
         f"structure {structure}, {n_states} states": partial(_trial, structure, n_states)
         for structure, n_states in ((SETTINGS[0], SETTINGS[4]) if quick else SETTINGS)
     }
-    methods = {
+    methods: dict[str, Method] = {
         POSTERIOR: _posterior,
         "POCM, penalty chosen": partial(_pocm, "auto"),
         "POCM, no penalty": partial(_pocm, 0.0),
@@ -68,7 +68,7 @@ def study(quick: bool, seed: int) -> SimulationStudy:
         POOLED: _pooled,
         PER_PATIENT: _per_patient,
     }
-    return SimulationStudy(worlds, [40 if quick else 800], methods, 1 if quick else 3, seed)
+    return SimulationStudy(worlds, [40 if quick else 800], methods, 1 if quick else 2, seed)
 
 
 def _trial(structure: float, n_states: int, size: int, rng: np.random.Generator) -> Trial:

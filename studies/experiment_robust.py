@@ -126,7 +126,7 @@ def _compare_on_instance(instance: tuple[Pomdp, list[Pomdp]], rng: np.random.Gen
         return {name: true_value(policy, truth) for name, policy in policies.items()}
 
     fair = [robust_values(mistake) for mistake in mistakes]
-    values = {
+    values: dict[str, dict[str, Any]] = {
         AT_TRUTH: {TRUE: best, **robust_values(truth)},
         AT_MISTAKE: {BIASED: biased, **{name: [each[name] for each in fair] for name in fair[0]}},
     }

@@ -109,6 +109,7 @@ def test_the_default_posterior_finds_each_patients_transitions(structure, most):
 
 @pytest.mark.slow
 def test_the_adaptive_policy_has_far_less_regret_than_an_estimated_membership():
-    regret = experiment_policies.mean_regrets(experiment_policies.study(False, 1).run()).mean()
+    regret = experiment_policies.mean_regrets(experiment_policies.study(False, 0).run()).mean()
     print(regret)
     assert regret[experiment_policies.OURS] <= 0.6 * regret[experiment_policies.POCM]
+    assert regret[experiment_policies.OURS] <= 0.6 * regret[experiment_policies.SAME_BASES]
