@@ -83,7 +83,11 @@ def summarised(values: xr.DataArray) -> pd.DataFrame:
 
 
 def has_converged(per_draw: Floats, chain: Ints | None) -> bool:
-    """Whether there are enough draws of a quantity, and their chains agree on it (by R-hat)."""
+    """Whether there are enough draws of a difference, and their chains agree on it.
+
+    They agree if R-hat is low. A claim is about the sign, so they also agree if every draw is on
+    one side of zero and the chains' means are nearer to each other than to zero.
+    """
     if len(per_draw) < FEWEST_DRAWS:
         return False
     if chain is None or np.ptp(per_draw) <= 1e-9 * np.abs(per_draw).max():
@@ -93,5 +97,8 @@ def has_converged(per_draw: Floats, chain: Ints | None) -> bool:
     chains = [per_draw[chain == number] for number in np.unique(chain)]
     if len(chains) == 1:
         chains = np.array_split(per_draw, 2)
+    means = np.array([each.mean() for each in chains])
+    if np.ptp(np.sign(per_draw)) == 0 and np.ptp(means) < np.abs(means).min():
+        return True
     shortest = min(map(len, chains))
     return bool(array_stats.rhat(np.array([each[:shortest] for each in chains])) < MAX_RHAT)

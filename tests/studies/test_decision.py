@@ -122,13 +122,15 @@ def test_a_certain_but_trifling_gain_is_not_claimed():
 def test_claims_are_withheld_where_their_chains_disagree():
     draws = posterior([[GOOD, POOR]])
     draws.transition[:100, 0, 0, 1] = [0.8, 0.2]
+    assert judge(draws)[1].clear, "the chains differ, but far less than the lead"
+    draws.transition[:100] = 0.1 * draws.transition[:100] + 0.9 * np.array(POOR)
     decision, verdict = judge(draws)
     assert decision.comparison.prob_best["A"] == 1
     assert not verdict.clear
     assert "has not converged" in verdict.sureness
 
     draws = posterior(EACH_THEIR_OWN)
-    draws.transition[:100, 0, 0, 1] = draws.transition[:100, 1, 1, 1] = [0.95, 0.05]
+    draws.transition[:100] = 0.2 * draws.transition[:100] + 0.8 * np.array(POOR)
     decision, verdict = judge(draws)
     assert decision.is_material(decision.gain)
     assert not verdict.personalise
