@@ -14,7 +14,11 @@ from treatwise.core.account import Account
 from treatwise.core.arrays import Ints, ranges
 from treatwise.core.assembly import Records, assemble
 from treatwise.core.cohort import MISSED, UNTREATED, Cohort
-from treatwise.core.cohort_checks import check_has_moves, check_moves_are_possible
+from treatwise.core.cohort_checks import (
+    check_has_moves,
+    check_moves_are_possible,
+    check_step_of_dates,
+)
 from treatwise.core.columns import describe_bins, one_per_patient, read_known, read_levels
 from treatwise.core.covariate_columns import read_covariates, read_second_table
 from treatwise.core.covariates import Covariates, CovariateSchema
@@ -43,6 +47,7 @@ def load_cohort(study: Study) -> tuple[Cohort, Account]:
     named = list(dict.fromkeys(label for _, label in study.named_treatments()))
     cohort, account = _build(table, second, data, study.states, named, study.model.prior.absorbing)
     study.check_treatments(cohort.treatments)
+    check_step_of_dates(cohort, study, table)
     check_has_moves(cohort, account)
     check_moves_are_possible(cohort, study, account)
     return cohort, account

@@ -3,10 +3,11 @@
 import numpy as np
 
 from treatwise.core.account import Account
-from treatwise.core.cohort import Cohort
+from treatwise.core.cohort import UNPLANNED, Cohort
 from treatwise.core.errors import InputError
 from treatwise.core.labels import quoted
 from treatwise.core.study import Study
+from treatwise.core.tables import Table
 
 
 def check_has_moves(cohort: Cohort, account: Account) -> None:
@@ -22,6 +23,20 @@ def check_has_moves(cohort: Cohort, account: Account) -> None:
     for state in np.flatnonzero(visited == 0):
         account.notes.append(
             f"Nobody is seen in {quoted(cohort.states[state])}: moves from it rest on the prior."
+        )
+
+
+def check_step_of_dates(cohort: Cohort, study: Study, table: Table) -> None:
+    """Dates make daily steps by default, which must not be priced as weeks or months."""
+    data, per_year = study.data, study.decision.steps_per_year or 1
+    by_default = "step" not in data.model_fields_set and data.spacing == "time"
+    if not (by_default and data.time and 1 < per_year < 300):
+        return
+    if (cohort.outcome == UNPLANNED).any() and table.times(data.time, data.date_format)[1]:
+        raise InputError(
+            f"{table.name}: {quoted(data.time)} holds dates, so a step is one day, but "
+            f"`steps_per_year` is {per_year:g}. Add `step = {round(365.25 / per_year)}` to [data], "
+            "or set `steps_per_year = 365`."
         )
 
 

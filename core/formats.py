@@ -90,10 +90,12 @@ def _read_workbook(path: Path, wanted: Sequence[str] | None, sheet: str | None) 
         raise InputError(f"{path.name} is empty.")
     hits = {title: header.merit[0] for title, header in headers.items()}
     fitting = [title for title in hits if hits[title] == max(hits.values())]
+    # A sheet of one column holds notes.
+    fitting = [title for title in fitting if book[title].shape[1] > 1] or fitting
     if len(fitting) > 1 and (wanted is None or hits[fitting[0]]):
         raise InputError(
             f"{path.name} has several sheets that could be the table: {listed(fitting)}. "
-            "Name one with `sheet`."
+            "Name one with `--sheet`, or with `sheet` in a study file."
         )
     header = headers[fitting[0]]
     body = book[fitting[0]].iloc[header.row + 1 :].set_axis(header.names, axis=1)

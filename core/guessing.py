@@ -89,7 +89,7 @@ def guess_columns(
         treatment=treatment,
         count=None if is_long else claim(_COUNT, steady, whole=True),
         baseline=claim(_BASELINE, steady, whole=True) if is_long else None,
-        changing=[name for name in changing if name in free],
+        changing=[n for n in changing if n in free and not _named_like(_TIME, [n], whole=False)],
         steady=[name for name in steady if name in free],
         states=states,
         cuts=cuts,

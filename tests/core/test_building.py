@@ -440,3 +440,10 @@ def test_a_damaged_table_gives_a_sound_cohort_or_an_input_error(study_of, n_tabl
         except InputError:
             pass
     assert built > n_tables / 10
+
+
+def test_daily_steps_from_dates_are_not_priced_as_months(build):
+    rows = "1,2024-01-01,a,x 1,2024-01-31,b,x"
+    with pytest.raises(InputError, match="Add `step = 30`"):
+        build(rows)
+    assert records(build(rows, step=30)[0]) == ["ab"]

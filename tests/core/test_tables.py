@@ -99,13 +99,15 @@ def test_every_format_reads_alike_and_refuses_a_damaged_file(tmp_path, suffix):
 def test_a_workbook_gives_the_sheet_with_the_columns_and_never_picks_between_two(tmp_path):
     path = tmp_path / "book.xlsx"
     with pd.ExcelWriter(path) as book:
-        pd.DataFrame({"about": ["a trial"]}).to_excel(book, sheet_name="notes")
+        pd.DataFrame({"about": ["a trial"]}).to_excel(book, sheet_name="notes", index=False)
         pd.DataFrame({"id": [1], "x": [2]}).to_excel(book, sheet_name="2023")
         pd.DataFrame({"id": [1], "x": [3], "y": [4]}).to_excel(book, sheet_name="2024")
     assert read_table(path, ["id", "y"]).numbers("y") == [4]
     assert read_table(path, ["id", "x"], sheet="2023").numbers("x") == [2]
     with pytest.raises(InputError, match='"2023", "2024"'):
         read_table(path, ["id", "x"])
+    with pytest.raises(InputError, match='table: "2023", "2024"'):
+        read_table(path)
 
 
 def test_a_labelled_spss_column_answers_to_its_words_or_its_codes(tmp_path):
