@@ -6,7 +6,7 @@ BIN = .venv/bin
 READY = .venv/ready
 LAYERS = core inference bayes robust studies reports
 
-.PHONY: demo test test-slow lint view
+.PHONY: demo docs test test-slow lint view
 
 demo: $(READY)
 	$(BIN)/treatwise demo btheb --out demo-output
@@ -16,6 +16,13 @@ test: $(READY)
 
 test-slow: $(READY)
 	$(BIN)/pytest -n 2 -m slow
+
+# The manual takes in notebooks/ as well as docs/, so its source is the root.
+docs: $(READY)
+	$(BIN)/pytest docs
+	rm -rf docs/_build
+	PATH="$(CURDIR)/$(BIN):$$PATH" sphinx-build --quiet --fail-on-warning --conf-dir docs . docs/_build/html
+	@echo "Open docs/_build/html/docs/index.html"
 
 lint: view
 	$(BIN)/ruff check .
