@@ -51,7 +51,7 @@ class Hierarchy(NamedTuple):
         rows = _packed(values, list(floors)).reshape(-1, n_states)
         names = [name for name in ("row_strength", "parent_strength") if name in values]
         strengths = _packed(values, names)
-        priors = [getattr(problem.prior, name) for name in names for _ in range(values[name].size)]
+        priors = np.vstack([np.empty((0, 2)), *map(problem.log_normal, names)])
 
         row = np.arange(len(rows))
         n_moves, first_pooled = n_classes * n_treatments * n_states, len(rows) - n_states
@@ -69,7 +69,7 @@ class Hierarchy(NamedTuple):
             parents,
             np.array([*levels, (len(rows), len(strengths))]),
             strengths,
-            np.array(priors, float).reshape(-1, 2),
+            priors,
             np.ones(len(strengths)),
         )
 

@@ -60,7 +60,7 @@ def _priors(problem: Problem, options: dict[str, None]) -> Variables:
 
     for name in ("row_strength", "parent_strength", "concentration", "pull"):
         if name in dims:
-            median, sigma = getattr(prior, name)
+            median, sigma = problem.log_normal(name).T
             add(name, pm.LogNormal, mu=np.log(median), sigma=sigma)
     add_rows("weight", prior.class_weight)
     add_rows("start", 1.0)

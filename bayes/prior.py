@@ -31,9 +31,10 @@ class Prior:
                      state's pooled row. "flat": independent Dirichlet(1) rows.
     pseudo_counts    moves to count as already seen: a (state, next_state) matrix, or one for each
                      treatment by name
-    row_strength     how many moves each parent row is worth. It is learned, and the wide default
-                     leaves room for "these treatments do not differ".
-    parent_strength  the same, of the pooled row for the parents
+    class_strength   how many moves a class's row is worth to each of its treatments. It is learned,
+                     and the wide default gives real weight to "these treatments do not differ".
+    treatment_strength, parent_strength
+                     the same, of a treatment's row to each class, and of the pooled row to both
     class_weight     pseudo-patients in each class
     emission         pseudo-visits at which a hidden state shows its own band, beside one in each
     concentration    of mixed memberships: learned from this prior, or a number that is fixed for
@@ -44,8 +45,9 @@ class Prior:
 
     rows: Literal["shared", "flat"] = "shared"
     pseudo_counts: ArrayLike | Mapping[str, ArrayLike] | None = None
-    row_strength: LogNormal = (10.0, 2.0)
-    parent_strength: LogNormal = (10.0, 1.0)
+    class_strength: LogNormal = (100.0, 3.5)
+    treatment_strength: LogNormal = (3.0, 1.5)
+    parent_strength: LogNormal = (3.0, 0.8)
     class_weight: float = 2.0
     emission: float = 9.0
     concentration: LogNormal | float = (1.5, 0.75)
@@ -56,12 +58,14 @@ class Prior:
         if self.rows not in ("shared", "flat"):
             raise InputError(f'`rows` is {self.rows!r}; choose "shared" or "flat".')
 
-    def n_parents(self, structure: Structure, cohort: Cohort) -> int:
-        """How many rows each transition row is drawn around.
+    def row_strengths(self, structure: Structure, cohort: Cohort) -> list[LogNormal]:
+        """The prior on the strength of each row that a transition row is drawn around.
 
         With one class or one treatment, the pooled row is the only parent worth having.
         """
-        return (self.rows == "shared") * ((structure.n_classes > 1) + (len(cohort.treatments) > 1))
+        shared = self.rows == "shared"
+        across_treatments = [self.class_strength] * (shared and len(cohort.treatments) > 1)
+        return across_treatments + [self.treatment_strength] * (shared and structure.n_classes > 1)
 
     def fixed_counts(self, structure: Structure, cohort: Cohort) -> Floats:
         """The part of each row's concentration that is not learned: (treatment, state, next)."""
@@ -69,7 +73,7 @@ class Prior:
         base = 1.0 if self.rows == "flat" else POOLED_ROW
         counts = np.full(
             (len(cohort.treatments), *possible.shape),
-            ROW_FLOOR if self.n_parents(structure, cohort) else base,
+            ROW_FLOOR if self.row_strengths(structure, cohort) else base,
         )
         given = self.pseudo_counts
         if not isinstance(given, Mapping):

@@ -30,7 +30,13 @@ class Problem:
 
     @cached_property
     def n_parents(self) -> int:
-        return self.prior.n_parents(self.structure, self.cohort)
+        return len(self.prior.row_strengths(self.structure, self.cohort))
+
+    def log_normal(self, name: str) -> Floats:
+        """The median and log-scale of a positive variable's prior, along the last axis."""
+        if name == "row_strength":
+            return np.array(self.prior.row_strengths(self.structure, self.cohort), float)
+        return np.array(getattr(self.prior, name), float)
 
     @cached_property
     def fixed_counts(self) -> Floats:

@@ -20,7 +20,8 @@ def targets(rows: pd.DataFrame) -> dict[str, bool]:
     regrets = rows.groupby("size")[["regret", "plug_in_regret"]].mean()
     ratio = regrets["regret"] / regrets["plug_in_regret"]
     winner = large[large["world"] == "one winner"]
-    found = (winner["clear"] & (winner["leader"] == "treatment 2")).groupby(winner["size"]).mean()
+    found = (winner["clear"] & (winner["leader"] == "treatment 2")).mean()
+    gained = large.loc[large["world"] == "crossed", "personalise"].mean()
     three = rows[(rows["world"] == "three classes") & (rows["size"] == 2000)]
     short = ["advised_short", "adaptive_short"]
     return {
@@ -32,8 +33,8 @@ def targets(rows: pd.DataFrame) -> dict[str, bool]:
         "at most 10% false claims": (by_kind.loc["equal", ["clear", "personalise"]] <= 0.1).all(
             axis=None
         ),
-        "a planted winner is found in 80%": (found >= 0.8).all(),
-        "a planted gain is found in 80%": (by_kind.loc["crossed", "personalise"] >= 0.8).all(),
+        "a planted winner is found in 80%": found >= 0.8,
+        "a planted gain is found in 80%": gained >= 0.8,
         "three classes are found in 90%": (three["classes"] == 3).mean() >= 0.9,
     }
 

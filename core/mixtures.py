@@ -87,9 +87,10 @@ def stack(models: Sequence[Draws], weights: Sequence[float], seed: int = 0) -> D
 
     Each draw comes from one model, in proportion to `weights`, and keeps its place in its chain.
     Smaller models are padded with copies of their classes, which changes no prediction. `blend`
-    relates the classes to those of the first model.
+    relates the classes to those of the first model, even if it has no weight.
     """
-    kept = [(model, weight) for model, weight in zip(models, weights, strict=True) if weight > 0]
+    first, *others = zip(models, weights, strict=True)
+    kept = [first, *((model, weight) for model, weight in others if weight > 0)]
     if len(kept) == 1:
         return kept[0][0]
     if len({(model.bands, model.treatments) for model, _ in kept}) > 1:

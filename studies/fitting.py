@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 LEAST_WEIGHT = 0.2
 """Another number of classes joins the draws once it has this much of the weight."""
+FEW_OUTCOMES = 5000
+"""With fewer, held-out scores often miss real classes, and one class makes ranges too narrow."""
 RUNNERS: dict[str, Runner] = {"gibbs": run_gibbs, "nuts": run_nuts, "em": run_shortcut}
 
 
@@ -158,7 +160,7 @@ def fit_study(
     else:
         candidates = range(1, model.max_classes + 1) if model.classes == "auto" else [model.classes]
         scores = cross_validate(structure, cohort, candidates, rng)
-        weights = _weights(scores, model, rng)
+        weights = _weights(scores, model, (cohort.outcome >= 0).sum() < FEW_OUTCOMES, rng)
     posteriors = {
         n_classes: sample_model(
             cohort,
@@ -199,10 +201,13 @@ def _subtypes(study: Study, cohort: Cohort) -> "SubtypeShares | None":
     return subtypes
 
 
-def _weights(scores: ClassScores, model: Model, rng: np.random.Generator) -> dict[int, float]:
+def _weights(
+    scores: ClassScores, model: Model, small: bool, rng: np.random.Generator
+) -> dict[int, float]:
     """Pseudo-Bayesian model averaging, over the sampling error of the held-out scores.
 
-    The chosen number comes first. One that the study names keeps at least half of the weight.
+    The chosen number comes first. One that the study names keeps at least half of the weight. In a
+    `small` cohort the next number takes one class's weight: the prior lets its classes coincide.
     """
     gains = scores.scores - scores.scores[0]
     spread = np.atleast_2d(np.cov(gains, bias=True)) * gains.shape[1]
@@ -212,5 +217,9 @@ def _weights(scores: ClassScores, model: Model, rng: np.random.Generator) -> dic
     chosen = scores.chosen if model.classes == "auto" else model.classes
     if model.classes != "auto":
         weights[chosen] = max(weights[chosen], weights[1])
-    kept = {chosen: weights[chosen]} | {n: w for n, w in weights.items() if w >= LEAST_WEIGHT}
+    if small and len(weights) > 1:
+        weights[scores.candidates[1]] += weights[1]
+        weights[1] = 0.0
+    least = min(LEAST_WEIGHT, max(weights.values()))
+    kept = {chosen: weights[chosen]} | {n: w for n, w in weights.items() if w >= least}
     return {n: weight / sum(kept.values()) for n, weight in kept.items()}

@@ -73,7 +73,9 @@ def test_gibbs_agrees_with_nuts(mixed, hidden):
     world = replace(with_covariates(world), feature_mean=np.array([[[-1.0], [1.0]]]))
     cohort = simulate(world, 60, 6, switching=0.3, missed=0.1, seed=1).cohort
     # NUTS cannot follow the default prior's widest funnels, where all rows are nearly equal.
-    prior = Prior(row_strength=(10.0, 0.7), concentration=(3.0, 0.4))
+    prior = Prior(
+        class_strength=(10.0, 0.7), treatment_strength=(3.0, 0.7), concentration=(3.0, 0.4)
+    )
     settings = {"membership": "mixed" if mixed else "class", "hidden": hidden, "prior": prior}
 
     means, errors = [], []
