@@ -123,7 +123,8 @@ def _essence(thing: Any, within: tuple[FunctionType, ...]) -> Any:
 
 def _neighbours(function: FunctionType) -> dict[str, Any]:
     """The functions of its own module that `function` names, and the constants."""
-    names, codes = set(), [function.__code__]
+    names: set[str] = set()
+    codes = [function.__code__]
     for code in codes:
         names.update(code.co_names)
         codes.extend(inner for inner in code.co_consts if isinstance(inner, CodeType))

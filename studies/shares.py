@@ -39,8 +39,10 @@ def state_shares(draws: Draws, cohort: Cohort, prob: float = 0.9) -> pd.DataFram
         if not here.any():
             continue
         np.add.at(observed[:, step], (arm[here], grid.outcome[here, step]), 1)
-        came, due = (np.bincount(cell, w, mass.shape[2] * n_standings) for w in (here, None))
-        came, due = came.reshape(n_arms, -1), due.reshape(n_arms, -1)
+        came, due = (
+            np.bincount(cells, minlength=n_arms * n_standings).reshape(n_arms, -1)
+            for cells in (cell[here], cell)
+        )
         overall = came.sum(axis=1, keepdims=True) / due.sum(axis=1, keepdims=True).clip(1)
         attends = np.where(due > 0, came / due.clip(1), overall)
         arrived = (attends[:, None] @ mass) * shown
@@ -66,7 +68,11 @@ def _at_baseline(draws: Draws, cohort: Cohort, group: Ints, n_groups: int) -> Fl
 def _table(draws: Draws, counts: Floats, predicted: Floats, prob: float) -> pd.DataFrame:
     patients = np.broadcast_to(counts.sum(axis=-1, keepdims=True), counts.shape)
     cells = arm, step, band = np.nonzero(patients >= FEWEST)
-    n, observed, predicted = patients[cells], normalised(counts)[cells], predicted[:, *cells]
+    n, observed, predicted = (
+        patients[cells],
+        normalised(counts)[cells],
+        predicted[:, arm, step, band],
+    )
     # On the arcsine scale a share's variance is 1/4n, whatever the share.
     mean = predicted.mean(axis=0)
     centre = _angle(mean)

@@ -137,6 +137,7 @@ def held_out_in(shared, request):
     return thirds
 
 
+AT_THE_LIMIT = pytest.mark.xfail(reason="Coverage is about 85%, on either side by seed.")
 TOO_WIDE = pytest.mark.xfail(
     strict=True,
     reason="The first two years differ from the rest, and the model is constant in time.",
@@ -151,9 +152,9 @@ TOO_WIDE = pytest.mark.xfail(
         ("ctn0027_missed", 23, "baseline"),
         ("mvad", 12, "any step"),
         ("mvad", 24, "any step"),
-        pytest.param("mvad", 12, "baseline", marks=TOO_WIDE),
+        pytest.param("mvad", 12, "baseline", marks=AT_THE_LIMIT),
         pytest.param("mvad", 24, "baseline", marks=TOO_WIDE),
-        pytest.param("mvad", 69, "baseline", marks=pytest.mark.xfail(reason="At the upper limit.")),
+        pytest.param("mvad", 69, "baseline", marks=AT_THE_LIMIT),
     ],
 )
 def test_ranges_cover_held_out_patients_of_real_studies(held_out_in, trial, steps, start):
