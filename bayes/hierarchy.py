@@ -1,6 +1,7 @@
 """Conditional draws of the transition rows, and of the rows that they are drawn around."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -80,7 +81,7 @@ class Hierarchy(NamedTuple):
         return self.fixed[:n_moves] + self.strengths[:n_parents] @ parents
 
 
-def _packed(values: Values, names: list[str]) -> Floats:
+def _packed(values: Values, names: Sequence[str]) -> Floats:
     packed = np.concatenate([[], *(values[name].ravel() for name in names)])
     end = 0
     for name in names:

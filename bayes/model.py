@@ -150,7 +150,7 @@ def _forward(
     """Log-probabilities (case, stretch), where stretches follow `shares` (case, stretch, class)."""
     records, n_states = problem.records, problem.fixed_counts.shape[-1]
     n_classes, lengths = problem.structure.n_classes, stretches.lengths
-    within = np.arange(max(lengths.max(), 2)) < lengths[:, None]
+    within = np.arange(max(int(lengths.max()), 2)) < lengths[:, None]
     symbols, given = np.full((2, *within.shape), -1, np.int32)
     symbols[within] = np.maximum(stretches.symbol[ranges(stretches.starts, lengths)], -1)
     given[within] = stretches.treatment[ranges(stretches.starts, lengths)]

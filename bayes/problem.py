@@ -89,7 +89,7 @@ class Problem:
         starts = np.bincount(firsts[firsts >= 0], minlength=len(self.cohort.states)) + 0.5
         constants = {
             "weight": np.full(n_classes, 1 / n_classes),
-            "start": np.tile(normalised(starts), (n_classes, 1)),
+            "start": np.tile(normalised(starts.astype(float)), (n_classes, 1)),
         }
         if self.structure.mixed:
             constants["pull"] = np.zeros(())
@@ -131,7 +131,8 @@ class Problem:
     def values_near(self, estimate: Draws, shares: Floats | None = None) -> Values:
         """A point to start from, given a latent-class `estimate` and each patient's `shares`."""
         rows = estimate.transition[0]
-        known = {name: array[0] for name, array in estimate.arrays.items()} | {
+        known: dict[str, Any] = {name: array[0] for name, array in estimate.arrays.items()}
+        known |= {
             "pooled_row": rows.mean(axis=(0, 1)),
             "class_row": rows.mean(axis=1),
             "treatment_row": rows.mean(axis=0),

@@ -109,6 +109,12 @@ def sample_model(
     while True:
         slow = per_thin * sweeps > 2
         n_cores = cores or (min(os.cpu_count() or 1, chains) if slow else 1)
+        if (hours := per_thin * sweeps / n_cores / 3600) > 0.5:
+            warnings.warn(
+                f"Sampling may take {hours:.1f} hours. Fewer classes or draws, or a longer `step`, "
+                "would shorten it.",
+                stacklevel=2,
+            )
         schedule = Schedule(draws, tune, sweeps, n_cores, slow and sys.stderr.isatty())
         trace = run(problem, starts, schedule, int(rng.integers(2**63)))
         posterior = Posterior.of(problem, trace, sweeps)

@@ -1,6 +1,6 @@
 """The Gibbs sampler as a PyMC step method."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -16,7 +16,7 @@ class ConjugateGibbs(BlockedStep):
 
     name = "conjugate_gibbs"
     default_blocked = True
-    stats_dtypes_shapes: ClassVar = {"log_likelihood": (float, [])}  # type: ignore[misc]
+    stats_dtypes_shapes = {"log_likelihood": (float, [])}  # noqa: RUF012
 
     def __init__(self, *, problem: Problem, thin: int = 1, model: Any = None, **_: Any) -> None:
         self.vars = pm.modelcontext(model).value_vars

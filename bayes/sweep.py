@@ -161,7 +161,7 @@ def _compile(sources: int) -> Callable[..., float]:
             draw_profiles(profiles, totals, relax, rng)
         return log_likelihood
 
-    return sweep  # type: ignore[no-any-return]
+    return sweep
 
 
 # Numba's cache notices changes to this file and to a closure, but not to the files that it calls.

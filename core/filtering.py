@@ -5,7 +5,7 @@ kernels see symbols and a table of evidence, never an emission model. Each recor
 average of consecutive bases, which covers one class (one share) and mixed membership alike.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
@@ -16,9 +16,13 @@ WIDTH = 64
 FEW_SYMBOLS = 8
 """Up to here, testing all lanes for each symbol in turn beats looking each lane's symbol up."""
 # Not all of fastmath: an impossible record must keep its log-likelihood of minus infinity.
-_OPTIONS = {"error_model": "numpy", "fastmath": {"contract", "reassoc", "arcp", "nsz"}}
-kernel = njit(cache=True, nogil=True, no_cfunc_wrapper=True, _nrt=True, **_OPTIONS)
-inner = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False, **_OPTIONS)
+_OPTIONS: dict[str, Any] = {
+    "error_model": "numpy",
+    "fastmath": {"contract", "reassoc", "arcp", "nsz"},
+    "no_cfunc_wrapper": True,
+}
+kernel = njit(**_OPTIONS | {"cache": True, "nogil": True, "_nrt": True})
+inner = njit(**_OPTIONS | {"no_cpython_wrapper": True, "_nrt": False})
 """For what only kernels call, and that allocates nothing: it has no way in from Python and counts
 no references, so it both compiles and runs much sooner."""
 

@@ -120,10 +120,10 @@ def with_derived(draws: Draws, study: Study) -> Draws:
     """Add the study's treatments that have no records."""
     if not study.derived:
         return draws
-    worth = study.decision.utility
-    if worth is None and draws.reward_mean is not None:
+    worth = np.asarray(study.decision.utility)
+    if study.decision.utility is None and draws.reward_mean is not None:
         worth = draws.reward_mean.mean(axis=(0, 1, 2))
-    by_state = np.asarray(worth) if draws.meaning is None else draws.meaning.mean(axis=0) @ worth
+    by_state = worth if draws.meaning is None else draws.meaning.mean(axis=0) @ worth
     for number, (name, new) in enumerate(study.derived.items()):
         draws = with_derived_treatment(
             draws,
@@ -160,7 +160,8 @@ def fit_study(
     else:
         candidates = range(1, model.max_classes + 1) if model.classes == "auto" else [model.classes]
         scores = cross_validate(structure, cohort, candidates, rng)
-        weights = _weights(scores, model, (cohort.outcome >= 0).sum() < FEW_OUTCOMES, rng)
+        small = bool((cohort.outcome >= 0).sum() < FEW_OUTCOMES)
+        weights = _weights(scores, model, small, rng)
     posteriors = {
         n_classes: sample_model(
             cohort,
