@@ -16,7 +16,7 @@ class ConjugateGibbs(BlockedStep):
 
     name = "conjugate_gibbs"
     default_blocked = True
-    stats_dtypes_shapes = {"log_likelihood": (float, [])}  # noqa: RUF012
+    stats_dtypes_shapes: dict[str, Any] = {"log_likelihood": (float, [])}  # noqa: RUF012
 
     def __init__(self, *, problem: Problem, thin: int = 1, model: Any = None, **_: Any) -> None:
         self.vars = pm.modelcontext(model).value_vars

@@ -21,8 +21,10 @@ _OPTIONS: dict[str, Any] = {
     "fastmath": {"contract", "reassoc", "arcp", "nsz"},
     "no_cfunc_wrapper": True,
 }
-kernel = njit(**_OPTIONS | {"cache": True, "nogil": True, "_nrt": True})
-inner = njit(**_OPTIONS | {"no_cpython_wrapper": True, "_nrt": False})
+_CALLED_FROM_PYTHON: dict[str, Any] = {"cache": True, "nogil": True, "_nrt": True}
+_CALLED_FROM_KERNELS: dict[str, Any] = {"no_cpython_wrapper": True, "_nrt": False}
+kernel = njit(**_OPTIONS, **_CALLED_FROM_PYTHON)
+inner = njit(**_OPTIONS, **_CALLED_FROM_KERNELS)
 """For what only kernels call, and that allocates nothing: it has no way in from Python and counts
 no references, so it both compiles and runs much sooner."""
 

@@ -20,7 +20,7 @@ def matched_population(
     """
     weight = normalised(shares.mean(axis=0) + 1e-9)
     # As a fraction of the variance that there would be if every patient followed one basis.
-    variety = np.clip(shares.var(axis=0).sum() / (1 + 1e-12 - weight @ weight), 1e-4, 0.99)
+    variety = float(np.clip(shares.var(axis=0).sum() / (1 + 1e-12 - weight @ weight), 1e-4, 0.99))
     arrays = bases.arrays | {"weight": weight[None], "serial": None}
     lean = 0.0  # pull / (concentration + pull): how far a patient's mean is towards their own class
     if records.columns["level"].stop > records.columns["weight"].stop and len(weight) > 1:
