@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from treatwise.core.arrays import Floats, Seed
+from treatwise.core.arrays import Bools, Floats, Seed, normalised
 from treatwise.core.draws import Draws
 from treatwise.core.errors import InputError
 
@@ -23,6 +23,14 @@ def improved(transition: Floats, factor: Floats) -> Floats:
     return -np.diff(np.minimum.accumulate(beyond, axis=-1), axis=-1, prepend=1.0)
 
 
+def _improved_within(transition: Floats, factor: Floats, possible: Bools) -> Floats:
+    """`improved` among the `possible` next states. Any other move keeps the chance that it has."""
+    result, among = transition.copy(), transition[..., possible]
+    better = improved(normalised(among), factor[..., possible])
+    result[..., possible] = better * among.sum(axis=-1, keepdims=True)
+    return result
+
+
 def with_derived_treatment(
     draws: Draws,
     name: str,
@@ -31,13 +39,15 @@ def with_derived_treatment(
     factor: float | Sequence[float],
     factor_se: float | None = None,
     order: Sequence[int] | None = None,
+    impossible: Sequence[Sequence[str]] = (),
     seed: Seed = 0,
 ) -> Draws:
     """Add a treatment that scales the chances of worse states under `base` by `factor`.
 
-    factor     one number from 0 to 1, or one for each state; 1 means no effect
-    factor_se  its standard error, which gives each draw its own factor from a Beta distribution
-    order      the positions of the states from best to worst; by default, as they stand
+    factor      one number from 0 to 1, or one for each state; 1 means no effect
+    factor_se   its standard error, which gives each draw its own factor from a Beta distribution
+    order       the positions of the states from best to worst; by default, as they stand
+    impossible  (from, to) moves that it cannot bring about: it stops at the next best state
 
     Nobody is moved out of a state that cannot be left.
     """
@@ -59,7 +69,10 @@ def with_derived_treatment(
 
     rows = draws.transition[:, :, position]
     derived = np.empty(rows.shape)
-    derived[..., ranking] = improved(rows[..., ranking], factors[:, None, None])
+    for state, possible in enumerate(_possible(draws.states, impossible)):
+        derived[:, :, state, ranking] = _improved_within(
+            rows[:, :, state, ranking], factors[:, None], possible[ranking]
+        )
     absorbing = (np.diagonal(rows, axis1=-2, axis2=-1) > 1 - 1e-12).all(axis=(0, 1))
     derived[:, :, absorbing] = rows[:, :, absorbing]
     rewards = draws.reward_mean
@@ -71,6 +84,15 @@ def with_derived_treatment(
         if rewards is None
         else np.concatenate([rewards, rewards[:, :, [position]]], 2),
     )
+
+
+def _possible(states: Sequence[str], impossible: Sequence[Sequence[str]]) -> Bools:
+    possible = np.ones((len(states), len(states)), bool)
+    for origin, target in impossible:
+        if origin not in states or target not in states:
+            raise InputError(f"`impossible` has {[origin, target]}; choose from {list(states)}.")
+        possible[states.index(origin), states.index(target)] = False
+    return possible
 
 
 def _uncertain(means: Floats, se: float, name: str, rng: np.random.Generator) -> Floats:

@@ -39,3 +39,14 @@ def test_an_uncertain_factor_reaches_the_draws_with_its_mean_and_spread():
 def test_an_impossible_factor_is_refused(settings, message):
     with pytest.raises(InputError, match=message):
         with_derived_treatment(random_world(seed=0), "new", base="treatment 1", **settings)
+
+
+def test_a_derived_treatment_slows_a_disease_that_cannot_be_reversed():
+    rows = np.array([[0.7, 0.3, 0.0], [0.0, 0.6, 0.4], [0.0, 0.0, 1.0]])
+    world = replace(random_world(1, 3, 1, seed=0), transition=rows[None, None, None])
+    well, ill, _ = world.states
+    draws = with_derived_treatment(
+        world, "new", base="treatment 1", factor=0.5, impossible=[(ill, well)]
+    )
+    expected = [[0.85, 0.15, 0], [0, 0.8, 0.2], [0, 0, 1]]
+    np.testing.assert_allclose(draws.transition[0, 0, 1], expected, atol=1e-12)
