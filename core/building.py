@@ -16,6 +16,7 @@ from treatwise.core.assembly import Records, assemble
 from treatwise.core.cohort import MISSED, UNTREATED, Cohort
 from treatwise.core.cohort_checks import (
     check_has_moves,
+    check_model_size,
     check_moves_are_possible,
     check_step_of_dates,
 )
@@ -47,6 +48,7 @@ def load_cohort(study: Study) -> tuple[Cohort, Account]:
     named = list(dict.fromkeys(label for _, label in study.named_treatments()))
     cohort, account = _build(table, second, data, study.states, named, study.model.prior.absorbing)
     study.check_treatments(cohort.treatments)
+    check_model_size(cohort, study)
     check_step_of_dates(cohort, study, table)
     check_has_moves(cohort, account)
     check_moves_are_possible(cohort, study, account)
@@ -104,6 +106,7 @@ def read_patients(
     untreated = cohort.treatment[cohort.offsets[:-1]] == UNTREATED
     cohort = cohort.since(np.where(untreated, np.maximum(cohort.last_visit, 0), 0))
     cohort = cohort.until(np.where(untreated, 0, cohort.lengths))
+    cohort = _ended_in(cohort, study.model.prior.absorbing)
     # Someone who has yet to be seen has not missed a visit.
     unseen = np.repeat((cohort.lengths == 1), cohort.lengths)
     cohort = _with_missed_as_state(cohort, states, ledger.account, spared=unseen)
@@ -155,13 +158,7 @@ def _build(
     cohort = _without_unused_treatments(_cohort(ledger, records, covariates, states, treatments))
     if layout.count is not None:
         cohort = _repeated(cohort, copies[records.patients], table.name)
-    if absorbing:
-        # Nobody drops out of a state that nobody leaves, such as death.
-        last = cohort.last_visit
-        ended = np.isin(
-            cohort.outcome[cohort.offsets[:-1] + last], [*map(states.names.index, absorbing)]
-        )
-        cohort = cohort.until(np.where(ended & (last >= 0), last, cohort.lengths))
+    cohort = _ended_in(cohort, absorbing)
     account.patients = len(cohort)
     account.note("Patients with no outcome at any visit", (cohort.last_visit < 0).sum())
     return _with_missed_as_state(cohort, states, account), account
@@ -244,6 +241,17 @@ def _without_unused_treatments(cohort: Cohort) -> Cohort:
         treatment=(np.cumsum(used) - 1).astype(np.int8)[cohort.treatment],
         treatments=tuple(name for name, kept in zip(cohort.treatments, used, strict=True) if kept),
     )
+
+
+def _ended_in(cohort: Cohort, absorbing: Sequence[str]) -> Cohort:
+    """Nobody misses a visit after reaching a state that nobody leaves, such as death."""
+    if not absorbing:
+        return cohort
+    last = cohort.last_visit
+    ended = np.isin(
+        cohort.outcome[cohort.offsets[:-1] + last], [*map(cohort.states.index, absorbing)]
+    )
+    return cohort.until(np.where(ended & (last >= 0), last, cohort.lengths))
 
 
 def _with_missed_as_state(

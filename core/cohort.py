@@ -1,6 +1,6 @@
 """Patients' records on a common grid of model steps."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -19,6 +19,7 @@ UNPLANNED = -2
 """The outcome at a step that lies between planned visits."""
 UNTREATED = -1
 """The treatment at a record's last step, where none has been chosen yet."""
+PATIENTS_AT_ONCE = 50_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +100,7 @@ class Cohort:
         import pandas as pd
 
         rows = np.flatnonzero(self.outcome != UNPLANNED)
-        owner = np.searchsorted(self.offsets, rows, side="right") - 1
+        owner = self.owners(rows)
         labelled, schema = pd.Categorical.from_codes, self.covariates.schema
         columns = {
             "patient": pd.array(self.patients, "string").take(owner),
@@ -162,6 +163,21 @@ class Cohort:
         seen = np.flatnonzero(self.outcome >= 0)
         latest = np.concatenate([[-1], seen])[np.searchsorted(seen, self.offsets[1:])]
         return np.maximum(latest - self.offsets[:-1], -1)
+
+    def owners(self, steps: Ints) -> Ints:
+        """The patient that each of these places in the flat arrays belongs to."""
+        return np.searchsorted(self.offsets, steps, side="right") - 1
+
+    def blocks(self) -> Iterator[Self]:
+        """The patients in order, few enough at a time to bound the memory of work on each step."""
+        starts = range(0, len(self), PATIENTS_AT_ONCE)
+        return (self[begin : begin + PATIENTS_AT_ONCE] for begin in starts)
+
+    def at_most(self, patients: int, rng: np.random.Generator) -> Self:
+        """The cohort, or a random sample of it in the same order."""
+        if len(self) <= patients:
+            return self
+        return self[np.sort(rng.choice(len(self), patients, replace=False))]
 
     def until(self, step: int | Ints) -> Self:
         """The records as they stood at `step`, counted from 0: for everyone, or per patient."""

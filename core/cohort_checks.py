@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from treatwise.core import limits
 from treatwise.core.account import Account
 from treatwise.core.cohort import UNPLANNED, Cohort
 from treatwise.core.errors import InputError
@@ -24,6 +25,21 @@ def check_has_moves(cohort: Cohort, account: Account) -> None:
         account.notes.append(
             f"Nobody is seen in {quoted(cohort.states[state])}: moves from it rest on the prior."
         )
+
+
+def check_model_size(cohort: Cohort, study: Study) -> None:
+    """Sizes that are each within their limit may still be too much together."""
+    model = study.model
+    draws = (model.draws or limits.USUAL_DRAWS) * (model.chains or limits.USUAL_CHAINS)
+    classes = model.max_classes if model.classes == "auto" else model.classes
+    treatments = len(cohort.treatments) + len(study.derived)
+    states = model.hidden_states or len(cohort.states)
+    limits.POSTERIOR.check(
+        draws * classes * treatments * states**2,
+        f"With draws {draws:,}, classes {classes}, treatments {treatments} and states {states}, "
+        "the model has",
+        "Use fewer states or treatments, or lower `classes` or `draws` in [model].",
+    )
 
 
 def check_step_of_dates(cohort: Cohort, study: Study, table: Table) -> None:
@@ -51,7 +67,7 @@ def check_moves_are_possible(cohort: Cohort, study: Study, account: Account) -> 
     for start, end in prior.impossible:
         one_step[names.index(start), names.index(end)] = False
     seen = np.flatnonzero(cohort.outcome >= 0)
-    owner = np.searchsorted(cohort.offsets, seen, side="right") - 1
+    owner = cohort.owners(seen)
     paired = owner[1:] == owner[:-1]
     before, after, owner = seen[:-1][paired], seen[1:][paired], owner[1:][paired]
     for gap in np.unique(after - before):

@@ -32,11 +32,13 @@ CLASSES = Limit(50, "classes")
 HORIZON = Limit(5_000, "steps ahead")
 DRAWS = Limit(100_000, "draws per chain")
 CHAINS = Limit(64, "chains")
+POSTERIOR = Limit(300_000_000, "transition probabilities over all its draws")
 POMDP_BYTES = Limit(100_000_000, "bytes")
 POMDP_ITEMS = Limit(10_000, "items")
 POMDP_CELLS = Limit(50_000_000, "probabilities")
 POMDP_WRITES = Limit(1_000_000_000, "assignments to cells")
 POMDP_PLAN_CELLS = Limit(50_000_000, "values over its steps, states and treatments")
 EXACT_VECTORS = Limit(50_000, "vectors")
+USUAL_DRAWS, USUAL_CHAINS = 500, 4
 AUTO_CLASSES = 6
 """The most classes that "auto" tries, unless told otherwise."""

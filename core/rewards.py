@@ -88,6 +88,7 @@ class Rewards:
 
     utility      per year in each state; None to use the rewards observed in the data
     cost         per step of each treatment; a treatment left out costs nothing
+    dead         the states in which no treatment is paid for
     state_cost   per step that ends in each state
     utility_se, cost_se, state_cost_se
                  standard errors, which make utilities Beta and costs Gamma distributed
@@ -101,6 +102,7 @@ class Rewards:
     steps_per_year: float = 1.0
     cost: Mapping[str, float] = field(default_factory=dict)
     cost_se: Mapping[str, float] = field(default_factory=dict)
+    dead: Sequence[str] = ()
     state_cost: Sequence[float] | None = None
     state_cost_se: Sequence[float] | None = None
     switch_cost: float = 0.0
@@ -156,6 +158,8 @@ class Rewards:
                     f"`{name}` has {len(values)} values. "
                     f"Give one for each of the states {', '.join(map(repr, states))}."
                 )
+        if unknown := [label for label in self.dead if label not in states]:
+            raise InputError(f"`dead` names {unknown[0]!r}. The states are {list(states)}.")
         inputs = [
             Input("cost", name, self.cost.get(name, 0.0), self.cost_se.get(name, 0.0))
             for name in treatments
@@ -166,6 +170,10 @@ class Rewards:
                 errors = np.zeros(len(states)) if errors is None else errors
                 inputs += [Input(name, *row) for row in zip(states, means, errors, strict=True)]
         return inputs
+
+    def treated(self, states: Sequence[str]) -> Floats:
+        """1 for each of `states` in which treatment is paid for, and 0 for the others."""
+        return np.array([float(state not in self.dead) for state in states])
 
     def certain(self) -> Self:
         """The same rewards with every figure at its mean."""
@@ -193,8 +201,9 @@ class Rewards:
         noise = np.zeros(draws.start.shape)
         if self.utility is None and draws.reward_sd is not None:
             noise = per_health * _by_state(draws.reward_sd[:, :, None], draws)[:, :, 0]
+        treated = _by_state(self.treated(draws.bands)[None, None, None], draws)
         return Payoff(
-            leaving=share_left * of_state + per_cost * drawn("cost").swapaxes(-1, -2),
+            leaving=share_left * of_state + per_cost * treated * drawn("cost").swapaxes(-1, -2),
             arriving=(1 - share_left) * of_state,
             noise=noise,
             switch=per_cost * self.switch_cost,

@@ -179,8 +179,11 @@ class Study(Section):
         return cls.model_validate_json(text)
 
     def rewards(self) -> Rewards:
+        """The study's prices. A state that cannot be left and is worth nothing counts as death."""
         priced = {field.name for field in fields(Rewards)}
-        return Rewards(**self.decision.model_dump(include=priced, exclude_defaults=True))
+        worth = dict(zip(self.states.names, self.decision.utility or (), strict=False))
+        dead = tuple(state for state in self.model.prior.absorbing if worth.get(state) == 0)
+        return Rewards(**self.decision.model_dump(include=priced, exclude_defaults=True), dead=dead)
 
     def named_treatments(self) -> Iterator[tuple[str, str]]:
         """Each treatment that the study mentions, after the key that mentions it."""
@@ -221,6 +224,12 @@ class Study(Section):
                     f"{key} needs one number for each of the {len(names)} states, in the order "
                     f"of `names`, but has {len(values)}.",
                 )
+        for name, new in self.derived.items():
+            require(
+                not isinstance(new.factor, tuple) or self.model.hidden_states in (None, len(names)),
+                f"[derived.{name}] `factor` must be one number, since `hidden_states` makes other "
+                "states than those in `names`.",
+            )
         barred = _flat(decision.forbidden.values())
         require_known(barred, names, "[decision] `forbidden`", "a state")
         return self

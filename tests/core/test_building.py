@@ -321,6 +321,20 @@ def test_a_new_patients_future_visits_are_not_missed(advise):
     assert (records(cohort), given(cohort)) == (["a", "bg.a", "?"], ["Y", "XXXX", "-"])
 
 
+def test_a_new_patient_misses_no_visit_after_death(study_of):
+    states = {"names": ["a", "b", "c"], "missed": "b"}
+    study = study_of("1,0,a,X 1,1,c,X 1,2,,X", states=states, schedule=[0, 1, 2], **DEATH)
+    cohort, _ = load_cohort(study)
+    table, schema = study.folder / "visits.csv", cohort.covariates.schema
+    new, _ = read_patients(table, study, cohort.treatments, schema, visit_times=None)
+    assert records(new) == records(cohort) == ["ac"]
+
+
+def test_a_model_too_large_to_hold_is_refused_before_fitting(build):
+    with pytest.raises(InputError, match="classes 50, treatments 1 and states 3, the model has"):
+        build("1,0,a,X 1,1,b,X", model={"classes": 50, "draws": 100_000, "chains": 64})
+
+
 def test_a_new_patients_latest_outcome_is_never_dropped(advise):
     rows = "1,0,a,X 1,2,b,X 2,0,a,X 2,5,c,X 3,0,a,X 3,1,a,X 3,1.2,c,X"
     assert records(advise(rows, schedule=[0, 1, 3])[0]) == ["a?b", "a?.?.c", "ac"]

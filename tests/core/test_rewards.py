@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -5,6 +7,8 @@ from scipy import stats
 from treatwise.core.draws import Draws
 from treatwise.core.errors import InputError
 from treatwise.core.rewards import Rewards
+from treatwise.robust.evaluation import evaluate
+from treatwise.robust.graphs import fixed
 
 # The thesis's three bases (B.5.1), mixed for one patient; treatment II follows eq. 3.17.
 BASES = [
@@ -117,3 +121,11 @@ def test_a_single_fit_is_priced_at_the_means():
 def test_bad_figures_are_named(change, message):
     with pytest.raises(InputError, match=message):
         Rewards(**{**MONTHLY, **change}).payoff(world())
+
+
+def test_the_dead_pay_for_no_treatment():
+    dying = np.array([[0.5, 0, 0.5], [0, 1, 0], [0, 0, 1]])
+    draws = replace(world(), transition=np.tile(dying, (1, 1, 2, 1, 1)))
+    rewards = Rewards(utility=[1, 0.5, 0], cost={"I": 100}, dead=["S"], willingness_to_pay=1)
+    spent = evaluate(fixed(draws, "I", 3), draws, rewards, part="cost")
+    assert spent.mean == pytest.approx(100 + 50 + 25)

@@ -146,3 +146,15 @@ def test_damaged_text_gives_a_study_or_an_input_error(tmp_path):
         except InputError:
             refused += 1
     assert 200 < refused < 300
+
+
+@pytest.mark.parametrize(("utility", "dead"), [("0", ("severe",)), ("0.45", ())])
+def test_only_an_absorbing_state_that_is_worth_nothing_is_death(tmp_path, utility, dead):
+    text = STUDY.replace("impossible =", 'absorbing = ["severe"]\nimpossible =')
+    assert read(tmp_path, text.replace("0.45", utility)).rewards().dead == dead
+
+
+def test_a_factor_for_each_state_needs_the_states_that_were_named(tmp_path):
+    text = STUDY.replace("classes = 2", "hidden = true\nhidden_states = 2")
+    with pytest.raises(InputError, match="`factor` must be one number"):
+        read(tmp_path, text.replace("factor = 0.8", "factor = [0.8, 0.8, 0.9]"))
