@@ -22,7 +22,7 @@ _MODULE_OF = {
     "InputError": "core.errors",
     "IntervalPomdp": "robust.intervals",
     "LatentClassEM": "inference.latent_class",
-    "Limits": "robust.limits",
+    "Limits": "robust.clinical_limits",
     "Policy": "robust.policy",
     "Pomdp": "robust.pomdp",
     "Posterior": "bayes.posterior",
@@ -153,6 +153,7 @@ if TYPE_CHECKING:
     from treatwise.reports.value_plots import plot_uncertainty as plot_uncertainty
     from treatwise.results import analyze as analyze
     from treatwise.robust.advice import advise as advise
+    from treatwise.robust.clinical_limits import Limits as Limits
     from treatwise.robust.evaluation import evaluate as evaluate
     from treatwise.robust.forecasting import forecast as forecast
     from treatwise.robust.frontier import frontier as frontier
@@ -164,7 +165,6 @@ if TYPE_CHECKING:
     from treatwise.robust.improvement import improve as improve
     from treatwise.robust.intervals import Constraint as Constraint
     from treatwise.robust.intervals import IntervalPomdp as IntervalPomdp
-    from treatwise.robust.limits import Limits as Limits
     from treatwise.robust.merging import from_start as from_start
     from treatwise.robust.merging import merged as merged
     from treatwise.robust.occupancy import flows as flows

@@ -13,7 +13,7 @@ from treatwise.core.cohort import MISSED, UNPLANNED, Cohort
 def dropouts(cohort: Cohort) -> Bools:
     """Which patients missed a planned visit after their last outcome: (patient,)."""
     left = np.zeros(len(cohort), bool)
-    left[_owners(cohort, _steps_after_leaving(cohort))] = True
+    left[cohort.owners(_steps_after_leaving(cohort))] = True
     return left
 
 
@@ -59,7 +59,7 @@ def attendance(cohort: Cohort) -> pd.DataFrame:
     step = ranges(np.zeros(len(cohort), int), cohort.lengths)[visits]
     kind = (cohort.outcome == MISSED).astype(np.int8)
     gone = _steps_after_leaving(cohort)
-    kind[gone[np.diff(_owners(cohort, gone), prepend=-1) > 0]] = 2
+    kind[gone[np.diff(cohort.owners(gone), prepend=-1) > 0]] = 2
 
     shape = (len(cohort.treatments), step.max(initial=0) + 1, len(cohort.states) + 1, 3)
     previous = np.maximum(last_known[visits - 1], -1) + 1
@@ -89,7 +89,3 @@ def _steps_after_leaving(cohort: Cohort) -> Ints:
     stayed = np.maximum(cohort.last_visit, 0) + 1
     later = ranges(cohort.offsets[:-1] + stayed, cohort.lengths - stayed)
     return later[cohort.outcome[later] == MISSED]
-
-
-def _owners(cohort: Cohort, steps: Ints) -> Ints:
-    return np.searchsorted(cohort.offsets, steps, side="right") - 1

@@ -84,8 +84,9 @@ def quoted(label: object) -> str:
     return f'"{text[:57]}..."' if len(text) > 60 else f'"{text}"'
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+def counted(count: float, singular: str, plural: str | None = None) -> str:
+    """1 patient, 1,200 patients."""
+    return f"{count:,.0f} {singular if count == 1 else plural or singular + 's'}"
 
 
 def did_you_mean(label: str, known: Sequence[str]) -> str:

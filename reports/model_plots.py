@@ -12,7 +12,7 @@ from treatwise.core.errors import InputError
 from treatwise.reports import style
 from treatwise.reports.numbers import counted, number, percent
 from treatwise.reports.terms import Terms
-from treatwise.robust.limits import position
+from treatwise.robust.clinical_limits import position
 from treatwise.robust.population import class_mean
 from treatwise.studies.appraisal import by_chain, precision
 

@@ -7,6 +7,8 @@ from numbers import Integral, Real
 import numpy as np
 from numpy.typing import ArrayLike
 
+from treatwise.core.labels import counted as counted
+
 
 def places(values: ArrayLike, digits: int = 3) -> int:
     """The decimal places that give the largest of `values` this many significant digits."""
@@ -51,8 +53,3 @@ def listed(names: Iterable[object], conjunction: str = "and") -> str:
     """a, b and c."""
     *rest, last = [str(name) for name in names] or [""]
     return f"{', '.join(rest)} {conjunction} {last}" if rest else last
-
-
-def counted(count: float, singular: str, plural: str | None = None) -> str:
-    """1 patient, 1,200 patients."""
-    return f"{count:,.0f} {singular if count == 1 else plural or singular + 's'}"

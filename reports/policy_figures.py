@@ -8,8 +8,8 @@ from treatwise.core.arrays import Floats, Ints, normalised
 from treatwise.core.errors import InputError
 from treatwise.reports import style
 from treatwise.reports.numbers import counted, listed, number, percent
+from treatwise.robust.clinical_limits import position
 from treatwise.robust.frontier import Frontier
-from treatwise.robust.limits import position
 from treatwise.robust.occupancy import Flows
 from treatwise.robust.policy import END, Policy
 

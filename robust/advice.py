@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from treatwise.core.arrays import Floats, Ints, ranges
-from treatwise.core.cohort import Cohort
+from treatwise.core.arrays import Floats
+from treatwise.core.cohort import PATIENTS_AT_ONCE, Cohort
 from treatwise.core.conditioning import condition
 from treatwise.core.draws import Draws, Fit
 from treatwise.core.mixtures import as_classes
@@ -17,11 +17,11 @@ from treatwise.robust.evaluation import held_out
 from treatwise.robust.forecasting import GraphReturns, central
 from treatwise.robust.policy import Policy
 from treatwise.robust.rollouts import Simulator, require_same_labels
+from treatwise.robust.signatures import signatures
 
 DRAWS = 250
 ROLLOUTS = 1000
 LEVEL = 0.8
-PATIENTS_AT_ONCE = 50_000
 
 
 def advise(
@@ -36,14 +36,14 @@ def advise(
     expected     the mean return
     outcome_low, outcome_high
                  the central 80% of the returns that this one patient may get
-    class_1, ... the chance of each class, or the mean share of each in a mixed model
+    class_1...   the chance of each class, or the mean share of each in a mixed model
     options      how many treatments the limits allow; with one, `prob_best` is 1 by default
     """
     draws = advising_draws(policy, fit)
     require_same_labels(policy, draws)
     simulator = Simulator.of(draws, rewards.payoff(draws), ROLLOUTS, seed)
     returns = GraphReturns(policy, simulator, policy.horizon or 0)
-    _, examples, kind = np.unique(_signatures(patients), return_index=True, return_inverse=True)
+    _, examples, kind = np.unique(signatures(patients), return_index=True, return_inverse=True)
     starts = range(0, len(examples), PATIENTS_AT_ONCE)
     rows = [
         block
@@ -86,27 +86,3 @@ def _advice(returns: GraphReturns, rewards: Rewards, patients: Cohort) -> Iterat
                 np.isfinite(actions.added[block]).sum(axis=1),
             ]
         )
-
-
-def _signatures(patients: Cohort) -> Ints:
-    """A 64-bit hash of all that is known of each patient at their last visit."""
-    signatures = []
-    for begin in range(0, len(patients), PATIENTS_AT_ONCE):
-        some = patients[begin : begin + PATIENTS_AT_ONCE]
-        some = some.until(some.last_visit)
-        treatment = some.treatment.copy()
-        treatment[some.offsets[1:] - 1] = 0
-        step = ranges(np.zeros(len(some), int), some.lengths)
-        scores = [] if some.score is None else [some.score]
-        visits = _hashed([(step * 256 + some.outcome) * 256 + treatment, *scores])
-        record = np.add.reduceat(visits, some.offsets[:-1])
-        known = some.covariates
-        signatures.append(_hashed([record, *known.numeric.T, *known.categorical.T]))
-    return np.concatenate(signatures).view(np.int64)
-
-
-def _hashed(columns: list[np.ndarray]) -> np.ndarray:
-    combined = np.zeros(len(columns[0]), np.uint64)
-    for column in columns:
-        combined = pd.util.hash_array(combined + pd.util.hash_array(column))
-    return combined

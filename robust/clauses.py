@@ -9,8 +9,8 @@ import numpy as np
 
 from treatwise.core.arrays import Bools, Ints
 from treatwise.core.cohort import UNTREATED
+from treatwise.robust.clinical_limits import Limits
 from treatwise.robust.graphs import within
-from treatwise.robust.limits import Limits
 
 ANYONE = -2
 """In place of a current treatment: whichever it is."""

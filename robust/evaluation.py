@@ -99,9 +99,8 @@ def values(
             shares = mass[:, block.draws].reshape(len(patient), -1)
             for value, sums in unrolled:
                 by_class = np.einsum("ic,ic->c", sums.run(block), shares)
-                value[begin : begin + size][block.draws] = by_class.reshape(-1, some.n_classes).sum(
-                    1
-                )
+                by_draw = by_class.reshape(-1, some.n_classes).sum(axis=1)
+                value[begin : begin + size][block.draws] = by_draw
     return result
 
 

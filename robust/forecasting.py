@@ -21,8 +21,8 @@ from treatwise.core.limits import Limit
 from treatwise.core.mixtures import as_classes
 from treatwise.core.rewards import Part, Rewards
 from treatwise.robust.action_values import openings
+from treatwise.robust.clinical_limits import position
 from treatwise.robust.evaluation import held_out
-from treatwise.robust.limits import position
 from treatwise.robust.policy import END, Policy, standing
 from treatwise.robust.rollouts import (
     RUNS_AT_ONCE,

@@ -10,8 +10,8 @@ from treatwise.core.arrays import Bools, Floats, Seed
 from treatwise.core.cohort import Cohort
 from treatwise.core.draws import Fit
 from treatwise.core.rewards import Rewards
+from treatwise.robust.clinical_limits import Limits
 from treatwise.robust.evaluation import held_out, require_risk, values
-from treatwise.robust.limits import Limits
 from treatwise.robust.planning import Problem
 from treatwise.robust.policy import Policy
 from treatwise.robust.population import Population

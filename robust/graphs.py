@@ -8,7 +8,7 @@ from treatwise.core.arrays import Ints
 from treatwise.core.draws import Fit
 from treatwise.core.errors import InputError
 from treatwise.robust.backward import require_horizon
-from treatwise.robust.limits import Limits, position
+from treatwise.robust.clinical_limits import Limits, position
 from treatwise.robust.policy import END, Policy
 from treatwise.robust.pomdp import Pomdp
 

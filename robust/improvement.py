@@ -17,8 +17,8 @@ from treatwise.core.draws import Draws, Fit
 from treatwise.core.errors import InputError
 from treatwise.core.rewards import Rewards
 from treatwise.robust.backward import Layer
+from treatwise.robust.clinical_limits import Limits
 from treatwise.robust.evaluation import PolicyValue, require_risk, tail_weights
-from treatwise.robust.limits import Limits
 from treatwise.robust.merging import merged
 from treatwise.robust.occupancy import at_roots, moved, occupancies
 from treatwise.robust.planning import Problem

@@ -11,7 +11,7 @@ from treatwise.core.arrays import Bools, Floats
 from treatwise.core.draws import Fit
 from treatwise.core.errors import InputError
 from treatwise.core.rewards import Rewards
-from treatwise.robust.limits import position
+from treatwise.robust.clinical_limits import position
 from treatwise.robust.point_backup import Score
 from treatwise.robust.pomdp import ROUNDING, Axes, Pomdp, numbers, place, shaped
 from treatwise.robust.uncertain import SampledPomdp, Uncertain

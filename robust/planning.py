@@ -14,8 +14,8 @@ from treatwise.core.mixtures import as_classes
 from treatwise.core.rewards import Rewards
 from treatwise.robust import graphs
 from treatwise.robust.backward import Layer, linked, require_horizon
+from treatwise.robust.clinical_limits import Limits
 from treatwise.robust.evaluation import fingerprints, require_risk, values
-from treatwise.robust.limits import Limits
 from treatwise.robust.percentiles import Worlds
 from treatwise.robust.point_backup import (
     BandLayer,

@@ -12,7 +12,7 @@ import numpy as np
 
 from treatwise.core.arrays import Floats, Ints, choose, normalised
 from treatwise.robust.backward import Layer, backward
-from treatwise.robust.limits import Limits
+from treatwise.robust.clinical_limits import Limits
 
 SEARCH_TURNS = 4
 

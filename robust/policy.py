@@ -12,7 +12,7 @@ from treatwise.core.cohort import UNTREATED, Cohort
 from treatwise.core.covariates import CovariateSchema
 from treatwise.core.draws import Draws
 from treatwise.core.errors import InputError
-from treatwise.robust.limits import Limits
+from treatwise.robust.clinical_limits import Limits
 
 FORMAT = 1
 END = -1
@@ -105,11 +105,8 @@ class Policy:
 
     def first_nodes(self, patients: Cohort) -> Ints:
         """Where each patient begins, on the step after their last visit: (patient,)."""
-        nodes = np.empty(len(patients), int)
-        for begin in range(0, len(patients), 50_000):
-            block = patients[begin : begin + 50_000]
-            nodes[begin : begin + 50_000] = self.first_node(self.beliefs(block), *standing(block))
-        return nodes
+        nodes = [self.first_node(self.beliefs(some), *standing(some)) for some in patients.blocks()]
+        return np.concatenate([np.empty(0, int), *nodes])
 
     def beliefs(self, patients: Cohort) -> Floats:
         """What the policy makes of each record: (patient, state)."""

@@ -10,6 +10,7 @@ from treatwise.core.conditioning import blocks, condition
 from treatwise.core.covariates import Covariates
 from treatwise.core.draws import DIMS, Draws, Fit
 from treatwise.core.mixtures import as_classes
+from treatwise.robust.signatures import signatures
 
 REPRESENTATIVES = 256
 
@@ -45,7 +46,7 @@ class Population:
             )
             return cls(one_per_band, None)
         baseline = given.until(0)
-        _, first, counts = np.unique(_signatures(baseline), return_index=True, return_counts=True)
+        _, first, counts = np.unique(signatures(baseline), return_index=True, return_counts=True)
         # In the cohort's order: that of the signatures would change with a covariate's units.
         order = first.argsort()
         distinct, share = baseline[first[order]], counts[order] / counts.sum()
@@ -83,16 +84,6 @@ def typical(draws: Draws) -> Draws:
         if DIMS[name][:1] == ("class",) and name != "weight"
     }
     return draws.mean().with_arrays(by_class)
-
-
-def _signatures(baseline: Cohort) -> Ints:
-    """A number for each record, equal where the records are."""
-    columns = [baseline.outcome, *baseline.covariates.numeric.T, *baseline.covariates.categorical.T]
-    signature = np.zeros(len(baseline), np.uint64)
-    for column in columns if baseline.score is None else [*columns, baseline.score]:
-        signature = (signature ^ column.astype(float).view(np.uint64)) * 0x9E3779B97F4A7C15
-        signature ^= signature >> 32
-    return signature.view(np.int64)
 
 
 def _stratified(

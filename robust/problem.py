@@ -11,7 +11,7 @@ from treatwise.core.arrays import Floats, Ints
 from treatwise.core.cohort import UNTREATED
 from treatwise.robust import kernels
 from treatwise.robust.backward import Layer, linked
-from treatwise.robust.limits import Limits
+from treatwise.robust.clinical_limits import Limits
 from treatwise.robust.policy import UNKNOWN, Policy
 from treatwise.robust.pomdp import Pomdp
 

@@ -15,7 +15,7 @@ from treatwise.core.arrays import Floats, Ints
 from treatwise.core.draws import Draws
 from treatwise.core.errors import InputError
 from treatwise.core.rewards import Payoff
-from treatwise.robust.limits import position
+from treatwise.robust.clinical_limits import position
 from treatwise.robust.policy import END, Policy
 
 COLUMNS = 192

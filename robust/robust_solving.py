@@ -9,10 +9,10 @@ import numpy as np
 from treatwise.core.arrays import Seed
 from treatwise.core.errors import InputError
 from treatwise.robust.backward import linked, require_horizon
+from treatwise.robust.clinical_limits import Limits
 from treatwise.robust.enumeration import ExactBackup
 from treatwise.robust.evaluation import require_risk
 from treatwise.robust.intervals import IntervalPomdp
-from treatwise.robust.limits import Limits
 from treatwise.robust.percentiles import Worlds
 from treatwise.robust.point_backup import (
     PointBackup,

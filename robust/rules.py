@@ -13,7 +13,7 @@ from treatwise.core.conditioning import condition
 from treatwise.core.draws import Draws, Fit
 from treatwise.core.errors import InputError
 from treatwise.core.mixtures import as_classes
-from treatwise.robust.limits import Limits, position
+from treatwise.robust.clinical_limits import Limits, position
 
 
 class Situation(NamedTuple):
@@ -185,8 +185,7 @@ def observed_practice(
     n_treatments = len(draws.treatments)
     places = np.array([position(name, draws.treatments) for name in cohort.treatments])
     counts = np.zeros((len(draws.bands) + 1, n_treatments + 1, n_treatments))
-    for begin in range(0, len(cohort), 100_000):
-        block = cohort[begin : begin + 100_000]
+    for block in cohort.blocks():
         steps = ranges(block.offsets[:-1], np.maximum(block.last_visit, 0))
         current = places[np.roll(block.treatment, 1)]
         current[block.offsets[:-1]] = UNTREATED

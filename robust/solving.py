@@ -15,7 +15,7 @@ from treatwise.core.errors import InputError
 from treatwise.core.limits import POMDP_PLAN_CELLS
 from treatwise.robust import exact, perpetual, pointbased
 from treatwise.robust.backward import require_horizon
-from treatwise.robust.limits import Limits
+from treatwise.robust.clinical_limits import Limits
 from treatwise.robust.policy import Policy
 from treatwise.robust.pomdp import Pomdp
 from treatwise.robust.pomdp_reader import read_pomdp

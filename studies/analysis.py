@@ -16,7 +16,7 @@ from treatwise.core.progress import working_on
 from treatwise.core.rewards import Part, Rewards
 from treatwise.core.study import Study
 from treatwise.core.tables import Source
-from treatwise.robust.limits import experience
+from treatwise.robust.clinical_limits import experience
 from treatwise.robust.policy import Policy
 from treatwise.studies import appraisal
 from treatwise.studies.advisor import Advisor

@@ -16,8 +16,8 @@ from treatwise.core.mixtures import as_classes
 from treatwise.core.rewards import Part, Rewards
 from treatwise.core.study import Study
 from treatwise.robust import graphs
+from treatwise.robust.clinical_limits import Limits
 from treatwise.robust.evaluation import held_out, values
-from treatwise.robust.limits import Limits
 from treatwise.robust.planning import best_sequence, plan
 from treatwise.robust.policy import Policy
 from treatwise.robust.population import Population

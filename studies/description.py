@@ -67,8 +67,7 @@ def missed_visits(cohort: Cohort) -> dict[str, pd.DataFrame]:
 def switchers(cohort: Cohort) -> int:
     """How many patients changed treatment before their last outcome."""
     total = 0
-    for begin in range(0, len(cohort), 100_000):
-        some = cohort[begin : begin + 100_000]
+    for some in cohort.blocks():
         lengths = np.maximum(some.last_visit - 1, 0)
         steps = ranges(some.offsets[:-1], lengths)
         changed = some.treatment[steps] != some.treatment[steps + 1]

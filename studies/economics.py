@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from treatwise.core.arrays import Floats
-from treatwise.robust.limits import position
+from treatwise.robust.clinical_limits import position
 
 
 class Bcea(NamedTuple):

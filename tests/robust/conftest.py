@@ -6,7 +6,7 @@ import pytest
 from treatwise.core.arrays import dirichlet
 from treatwise.core.rewards import Rewards
 from treatwise.core.simulation import random_world
-from treatwise.robust.limits import Limits
+from treatwise.robust.clinical_limits import Limits
 
 
 @pytest.fixture

@@ -11,8 +11,8 @@ from treatwise.core.rewards import Rewards
 from treatwise.core.simulation import random_world, simulate
 from treatwise.robust import graphs
 from treatwise.robust.action_values import ActionValues
+from treatwise.robust.clinical_limits import Limits
 from treatwise.robust.evaluation import PolicyValue, evaluate, held_out, node_values, values
-from treatwise.robust.limits import Limits
 from treatwise.robust.planning import choosing_draws, plan
 from treatwise.robust.policy import END, standing
 from treatwise.robust.population import Population

@@ -11,9 +11,9 @@ from treatwise.core.mixtures import as_classes
 from treatwise.core.rewards import Rewards
 from treatwise.core.simulation import random_world, simulate
 from treatwise.robust import forecasting, graphs
+from treatwise.robust.clinical_limits import Limits
 from treatwise.robust.evaluation import evaluate, held_out
 from treatwise.robust.forecasting import forecast
-from treatwise.robust.limits import Limits
 from treatwise.robust.planning import plan
 
 HEALTH = Rewards(utility=[1.0, 0.6, 0.1])

@@ -6,10 +6,10 @@ import pytest
 from treatwise.core.errors import InputError
 from treatwise.core.simulation import random_world
 from treatwise.robust import graphs
+from treatwise.robust.clinical_limits import Limits
 from treatwise.robust.evaluation import evaluate
 from treatwise.robust.frontier import frontier
 from treatwise.robust.improvement import improve
-from treatwise.robust.limits import Limits
 from treatwise.robust.planning import choosing_draws, plan
 
 

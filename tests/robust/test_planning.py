@@ -7,8 +7,8 @@ from treatwise.core.conditioning import condition
 from treatwise.core.errors import InputError
 from treatwise.core.simulation import random_world, simulate
 from treatwise.robust import graphs
+from treatwise.robust.clinical_limits import Limits
 from treatwise.robust.evaluation import evaluate, node_values, values
-from treatwise.robust.limits import Limits
 from treatwise.robust.planning import best_sequence, choosing_draws, plan
 from treatwise.robust.policy import Policy, standing
 

@@ -7,9 +7,9 @@ from scipy import stats
 from scipy.optimize import linprog
 
 from treatwise.core.errors import InputError
+from treatwise.robust.clinical_limits import Limits
 from treatwise.robust.evaluation import evaluate, node_values
 from treatwise.robust.intervals import Constraint, IntervalPomdp, fill_cheapest
-from treatwise.robust.limits import Limits
 from treatwise.robust.policy import END
 from treatwise.robust.pomdp import Pomdp
 from treatwise.robust.quantiles import dirichlet_quantiles

@@ -6,9 +6,9 @@ from treatwise.core.conditioning import condition
 from treatwise.core.errors import InputError
 from treatwise.core.simulation import random_world, simulate
 from treatwise.robust import graphs
+from treatwise.robust.clinical_limits import Limits
 from treatwise.robust.evaluation import evaluate
 from treatwise.robust.forecasting import forecast
-from treatwise.robust.limits import Limits
 from treatwise.robust.rules import at_random, belief_threshold, from_function, observed_practice
 
 

@@ -10,8 +10,8 @@ from treatwise.core.rewards import Rewards
 from treatwise.core.simulation import random_world, simulate
 from treatwise.robust import graphs
 from treatwise.robust.clauses import Clause, ClauseList
+from treatwise.robust.clinical_limits import Limits
 from treatwise.robust.evaluation import evaluate
-from treatwise.robust.limits import Limits
 from treatwise.robust.merging import from_start, merged
 from treatwise.robust.occupancy import flows
 from treatwise.robust.planning import plan

@@ -7,7 +7,7 @@ import pytest
 
 from treatwise.core.errors import InputError
 from treatwise.robust import exact, problem
-from treatwise.robust.limits import Limits
+from treatwise.robust.clinical_limits import Limits
 from treatwise.robust.policy import END, Policy
 from treatwise.robust.pomdp import Pomdp
 from treatwise.robust.solving import solve

@@ -131,8 +131,7 @@ def experience(
     # One spare column stands for the treatments that have no records.
     width = len(cohort.treatments) + 1
     outcomes, made = np.zeros((len(bands), width), int), np.eye(width, dtype=bool)
-    for begin in range(0, len(cohort), 100_000):
-        block = cohort[begin : begin + 100_000]
+    for block in cohort.blocks():
         # Only steps that lead on to an outcome tell us anything about a treatment.
         lengths = np.maximum(block.last_visit, 0)
         steps = ranges(block.offsets[:-1], lengths)

@@ -4,7 +4,7 @@ import pytest
 from treatwise.core.cohort import UNTREATED, Cohort
 from treatwise.core.errors import InputError
 from treatwise.robust import graphs
-from treatwise.robust.limits import Limits
+from treatwise.robust.clinical_limits import Limits
 from treatwise.robust.pomdp import Pomdp
 
 BANDS, TREATMENTS = ("well", "ill", "grave"), ("a", "b", "rare")
