@@ -12,7 +12,7 @@ from treatwise.reports.numbers import number, places, span
 from treatwise.reports.page import Section, page
 from treatwise.reports.terms import short_of_clear
 from treatwise.robust.policy import standing
-from treatwise.studies.comparison import CLEAR
+from treatwise.studies.ranking import CLEAR
 from treatwise.studies.uncertainty import SOURCES
 
 if TYPE_CHECKING:

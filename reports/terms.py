@@ -13,7 +13,7 @@ from treatwise.core.arrays import Floats
 from treatwise.core.study import Study
 from treatwise.reports import style
 from treatwise.reports.numbers import chance, counted, number, places, span
-from treatwise.studies.comparison import CLEAR
+from treatwise.studies.ranking import CLEAR
 
 if TYPE_CHECKING:
     from treatwise.studies.analysis import Analysis

@@ -11,7 +11,7 @@ from treatwise.reports import style
 from treatwise.reports.numbers import chance, counted, number, percent, places, span
 from treatwise.reports.terms import Terms, short_of_clear, supported_places
 from treatwise.studies.appraisal import contenders
-from treatwise.studies.comparison import CLEAR
+from treatwise.studies.ranking import CLEAR
 from treatwise.studies.uncertainty import SOURCES
 
 if TYPE_CHECKING:

@@ -20,9 +20,9 @@ from treatwise.robust.clinical_limits import experience
 from treatwise.robust.policy import Policy
 from treatwise.studies import appraisal
 from treatwise.studies.advisor import Advisor
-from treatwise.studies.comparison import Comparison, interval
 from treatwise.studies.decision import Decision, Settings, decide
 from treatwise.studies.economics import Economics
+from treatwise.studies.ranking import Comparison, interval
 from treatwise.studies.typical import typical_outcomes
 from treatwise.studies.uncertainty import narrowing
 from treatwise.studies.verdict import Verdict, verdict_on

@@ -18,7 +18,7 @@ from treatwise.core.conditioning import condition
 from treatwise.core.draws import Draws
 from treatwise.core.labels import quoted
 from treatwise.core.mixtures import as_classes
-from treatwise.studies.following import Grid
+from treatwise.studies.visit_grid import Grid
 
 LEAST_INFORMATION = 0.02
 """Directions that nearly repeat others, leaving less than this much variance, count once."""

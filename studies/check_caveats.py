@@ -6,9 +6,9 @@ import numpy as np
 from scipy.special import ndtri
 
 from treatwise.core.labels import counted, quoted
-from treatwise.studies.comparison import CLEAR
 from treatwise.studies.decision import Decision
 from treatwise.studies.held_out import LEVEL
+from treatwise.studies.ranking import CLEAR
 
 if TYPE_CHECKING:
     from treatwise.studies.checks import Check

@@ -20,10 +20,10 @@ from treatwise.studies.check_caveats import caveats_of
 from treatwise.studies.decision import Decision
 from treatwise.studies.fitting import StudyFit, fit_study
 from treatwise.studies.followers import against_followers
-from treatwise.studies.following import at_most, band_worth, followed_up
 from treatwise.studies.held_out import LEVEL, HeldOut, window
 from treatwise.studies.sensitivity import sensitivity
 from treatwise.studies.shares import state_shares
+from treatwise.studies.visit_grid import band_worth, followed_up
 from treatwise.studies.yardsticks import NO_CHANGE, ONE_CHAIN, no_change, one_chain
 
 FALSE_ALARMS = 0.01
@@ -86,7 +86,7 @@ def check(fit: StudyFit, decision: Decision) -> Checks:
     n_classes = as_classes(draws[0]).n_classes
     work = cohort.lengths.mean() * n_classes * (len(draws.states) if draws.hidden else 1)
     size = int(np.clip(WORK / work, FEWEST_PATIENTS, MOST_PATIENTS))
-    sample = at_most(cohort, size, rng)
+    sample = cohort.at_most(size, rng)
     followed = followed_up(sample)
     # The shortcut's draws share one estimate of the classes, which no weights can undo.
     refitted = (
@@ -100,7 +100,7 @@ def check(fit: StudyFit, decision: Decision) -> Checks:
         # The larger the cohort, the less one patient matters and the more even are the weights.
         some = draws.thinned(1000 if len(cohort) < 1000 else 250)
         held_out = HeldOut.by_weighting(
-            some, at_most(followed, max(size // 2, FEWEST_PATIENTS), rng)
+            some, followed.at_most(max(size // 2, FEWEST_PATIENTS), rng)
         )
     visits, worth = Predictions.of(draws.thinned(6), sample), band_worth(sample, rewards)
     checks = {

@@ -23,7 +23,7 @@ from treatwise.robust.policy import Policy
 from treatwise.robust.population import Population
 from treatwise.robust.rules import Rule, observed_practice
 from treatwise.robust.simplify import SimpleRule, simplest_rule
-from treatwise.studies.comparison import Comparison, has_converged, interval, summarised
+from treatwise.studies.ranking import Comparison, has_converged, interval, summarised
 
 type Kind = Literal["treatment", "sequence", "policy", "rule", "practice"]
 

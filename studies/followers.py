@@ -20,7 +20,7 @@ from treatwise.core.rewards import Rewards
 from treatwise.robust.evaluation import values
 from treatwise.robust.policy import END, Policy
 from treatwise.robust.population import Population
-from treatwise.studies.following import Grid, band_worth, places_of
+from treatwise.studies.visit_grid import Grid, band_worth, places_of
 
 RESAMPLES = 60
 FEWEST_FOLLOWERS = 15
@@ -56,7 +56,10 @@ def against_followers(
     weights = np.column_stack(
         [np.ones(len(cohort)), rng.exponential(size=(len(cohort), RESAMPLES))]
     )
-    found = {name: follow(policy, rewards, cohort, weights) for name, policy in policies.items()}
+    found = {
+        name: follow(policy, rewards, cohort, weights, _final_bands(draws))
+        for name, policy in policies.items()
+    }
     lengths = np.array([len(each.rewards) for each in found.values()])
     # More policies are worth more than more steps: the point is to compare them.
     steps = int(max(lengths, key=lambda length: length * (lengths >= length).sum() ** 2))
@@ -81,14 +84,19 @@ def against_followers(
     return pd.DataFrame(columns, pd.Index(list(found), name="strategy"))
 
 
-def follow(policy: Policy, rewards: Rewards, cohort: Cohort, weights: Floats) -> Followed:
+def follow(
+    policy: Policy, rewards: Rewards, cohort: Cohort, weights: Floats, final: Bools
+) -> Followed:
     """Walk the records down the policy. `weights` is (patient, resample).
 
     Across an unseen step the policy acts on the band last seen, and the reward is interpolated.
+    A record that ends in a `final` band, such as death, follows every policy from there on.
     """
     grid, last_visit = Grid.of(cohort), cohort.last_visit
     seen, band = grid.outcome >= 0, grid.last_band
-    earned = _earned(cohort, rewards)
+    ended = final[band] & (band >= 0)
+    earned = np.where(ended & ~seen, band_worth(cohort, rewards)[band], _earned(cohort, rewards))
+    treated = np.append(rewards.treated(cohort.states), 1.0)[band]
     in_policy = np.array([policy.treatments.index(name) for name in cohort.treatments])
     given, n_treatments = in_policy[grid.treatment], len(policy.treatments)
     prices = np.array([rewards.cost.get(name, 0.0) for name in policy.treatments])
@@ -98,18 +106,22 @@ def follow(policy: Policy, rewards: Rewards, cohort: Cohort, weights: Floats) ->
     costs, followers, kept = [], [], 1.0
     for step in range(1, min(policy.horizon or 0, seen.shape[1] - 1) + 1):
         due = policy.treatment[node]
-        change = (step > 1) & (due != given[who, step - 2])
+        change = (step > 1) & (due != given[who, step - 2]) & ~ended[who, step - 1]
         standing = (band[who, step - 1] + 1) * 2 + seen[who, step - 1]
         goes_on = (given[who, step - 1] == due) & (last_visit[who] >= step)
+        n_following = goes_on.sum()
+        goes_on |= ended[who, step - 1]
         weights, share = _passed_on(weights, (standing * n_treatments + due) * 2 + change, goes_on)
         kept *= share
-        if kept < 1 - MOST_LOST or goes_on.sum() < FEWEST_FOLLOWERS:
+        if kept < 1 - MOST_LOST or n_following < FEWEST_FOLLOWERS:
             break
+        spent = prices[due] * treated[who, step - 1] + rewards.switch_cost * change
+        costs.append(_mean(spent[goes_on], weights))
         who, node, standing = who[goes_on], node[goes_on], standing[goes_on]
-        costs.append(_mean((prices[due] + rewards.switch_cost * change)[goes_on], weights))
         here = seen[who, step]
         followers.append(here.sum() * (here.sum() >= FEWEST_FOLLOWERS))
         if followers[-1]:
+            here = here | ended[who, step]
             health[step] = _mean(earned[who[here], step], _passed_on(weights, standing, here)[0])
         node = policy.successor[node, band[who, step].clip(0)]
 
@@ -121,6 +133,13 @@ def follow(policy: Policy, rewards: Rewards, cohort: Cohort, weights: Floats) ->
     by_step = (curve[1:] + curve[:-1]) / 2 if rewards.half_cycle else curve[1:]
     discount = (1 + rewards.discount) ** (-np.arange(steps) / rewards.steps_per_year)
     return Followed(discount[:, None] * (by_step - costs[:steps]), np.array(followers[:steps]))
+
+
+def _final_bands(draws: Draws) -> Bools:
+    """The bands that the model lets nobody leave."""
+    if draws.states != draws.bands:
+        return np.zeros(len(draws.bands), bool)
+    return np.asarray((np.diagonal(draws.transition, 0, -2, -1) > 1 - 1e-12).all(axis=(0, 1, 2)))
 
 
 def _earned(cohort: Cohort, rewards: Rewards) -> Floats:

@@ -20,7 +20,7 @@ from treatwise.core.mixtures import as_classes
 from treatwise.core.rewards import Rewards
 from treatwise.robust.forecasting import forecast
 from treatwise.robust.graphs import fixed
-from treatwise.studies.following import Grid, places_of
+from treatwise.studies.visit_grid import Grid, places_of
 
 LEVEL = 0.8
 FOLDS = 5

@@ -27,10 +27,10 @@ from treatwise.inference.selection import manageable
 from treatwise.inference.structure import Structure
 from treatwise.robust.evaluation import values
 from treatwise.studies.candidates import Candidate
-from treatwise.studies.comparison import Comparison
 from treatwise.studies.decision import Decision, Settings, decide
 from treatwise.studies.fitting import StudyFit, structure_of, with_derived
 from treatwise.studies.held_out import FOLDS, LEVEL
+from treatwise.studies.ranking import Comparison
 from treatwise.studies.scoring import Examination, Marks
 from treatwise.studies.verdict import Verdict, verdict_on
 from treatwise.studies.yardsticks import NO_CHANGE, ONE_CHAIN, no_change

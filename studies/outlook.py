@@ -20,8 +20,8 @@ from treatwise.robust.advice import LEVEL, ROLLOUTS, advising_draws
 from treatwise.robust.forecasting import Paths, central, forecast
 from treatwise.robust.policy import Policy, standing
 from treatwise.studies.advisor import Advisor
-from treatwise.studies.comparison import interval
 from treatwise.studies.economics import share_best
+from treatwise.studies.ranking import interval
 from treatwise.studies.uncertainty import variance_split
 
 MOST_LOOKS = 200

@@ -14,8 +14,8 @@ from treatwise.core.conditioning import log_score
 from treatwise.core.draws import Draws
 from treatwise.core.errors import InputError
 from treatwise.core.rewards import Rewards
-from treatwise.studies.following import band_worth
 from treatwise.studies.held_out import LEVEL, HeldOut, fitted_likelihood, window
+from treatwise.studies.visit_grid import band_worth
 
 MOST_SCORED, MOST_FORECAST = 5000, 1000
 """Of a larger cohort, random samples of these sizes are given log scores and ranges."""

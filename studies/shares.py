@@ -9,7 +9,7 @@ from treatwise.core.cohort import Cohort
 from treatwise.core.conditioning import blocks, condition
 from treatwise.core.draws import Draws
 from treatwise.core.mixtures import as_classes
-from treatwise.studies.following import Grid
+from treatwise.studies.visit_grid import Grid
 
 FEWEST = 5
 """A step at which fewer of an arm were seen is not shown."""

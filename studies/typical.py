@@ -11,8 +11,8 @@ from treatwise.robust.advice import DRAWS, LEVEL, ROLLOUTS
 from treatwise.robust.evaluation import node_values
 from treatwise.robust.forecasting import forecast
 from treatwise.robust.policy import Policy
-from treatwise.studies.comparison import interval
 from treatwise.studies.decision import Decision
+from treatwise.studies.ranking import interval
 
 
 def typical_outcomes(decision: Decision) -> pd.DataFrame:

@@ -10,7 +10,7 @@ from treatwise.core.cohort import UNTREATED
 from treatwise.core.dropout import dropouts, worst_state
 from treatwise.core.labels import counted
 from treatwise.core.study import Study
-from treatwise.studies.comparison import CLEAR, Comparison, interval
+from treatwise.studies.ranking import CLEAR, Comparison, interval
 
 if TYPE_CHECKING:
     from treatwise.studies.decision import Decision

@@ -22,7 +22,7 @@ def no_change(cohort: Cohort, n_draws: int, seed: Seed = 0) -> Draws:
     The draws are from that chance's exact posterior, under a flat prior.
     """
     seen = np.flatnonzero(cohort.outcome >= 0)
-    same_patient = np.diff(np.searchsorted(cohort.offsets, seen, side="right")) == 0
+    same_patient = np.diff(cohort.owners(seen)) == 0
     gaps, kind = np.unique(np.diff(seen)[same_patient], return_inverse=True)
     moved = np.diff(cohort.outcome[seen])[same_patient] != 0
     n_bands = len(cohort.states)

@@ -53,13 +53,6 @@ def followed_up(cohort: Cohort) -> Cohort:
     return cohort[cohort.last_visit > cohort.first_visit]
 
 
-def at_most(cohort: Cohort, patients: int, rng: np.random.Generator) -> Cohort:
-    """The cohort, or a random sample of it."""
-    if len(cohort) <= patients:
-        return cohort
-    return cohort[np.sort(rng.choice(len(cohort), patients, replace=False))]
-
-
 def band_worth(cohort: Cohort, rewards: Rewards) -> Floats:
     """What a step that ends in each band is worth, before the cost of treatment."""
     n_bands = len(cohort.states)
