@@ -49,7 +49,7 @@ def load_cohort(study: Study) -> tuple[Cohort, Account]:
     cohort, account = _build(table, second, data, study.states, named, study.model.prior.absorbing)
     study.check_treatments(cohort.treatments)
     check_model_size(cohort, study)
-    check_step_of_dates(cohort, study, table)
+    check_step_of_dates(cohort, study, table, is_new=False)
     check_has_moves(cohort, account)
     check_moves_are_possible(cohort, study, account)
     return cohort, account
@@ -106,6 +106,7 @@ def read_patients(
     untreated = cohort.treatment[cohort.offsets[:-1]] == UNTREATED
     cohort = cohort.since(np.where(untreated, np.maximum(cohort.last_visit, 0), 0))
     cohort = cohort.until(np.where(untreated, 0, cohort.lengths))
+    check_step_of_dates(cohort, study, table, is_new=True)
     cohort = _ended_in(cohort, study.model.prior.absorbing)
     # Someone who has yet to be seen has not missed a visit.
     unseen = np.repeat((cohort.lengths == 1), cohort.lengths)

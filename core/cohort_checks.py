@@ -1,14 +1,19 @@
-"""Whether a study's model can learn from its cohort."""
+"""Whether a study's model can learn from its cohort, and speak of new patients."""
 
 import numpy as np
 
 from treatwise.core import limits
 from treatwise.core.account import Account
 from treatwise.core.cohort import UNPLANNED, Cohort
+from treatwise.core.columns import USUAL_MISSING_CODES
+from treatwise.core.draws import Draws
 from treatwise.core.errors import InputError
 from treatwise.core.labels import quoted
 from treatwise.core.study import Study
 from treatwise.core.tables import Table
+
+FAR = 8.0
+"""How many standard deviations from the study's mean make a covariate's value suspect."""
 
 
 def check_has_moves(cohort: Cohort, account: Account) -> None:
@@ -42,18 +47,48 @@ def check_model_size(cohort: Cohort, study: Study) -> None:
     )
 
 
-def check_step_of_dates(cohort: Cohort, study: Study, table: Table) -> None:
+def check_step_of_dates(cohort: Cohort, study: Study, table: Table, *, is_new: bool) -> None:
     """Dates make daily steps by default, which must not be priced as weeks or months."""
     data, per_year = study.data, study.decision.steps_per_year or 1
     by_default = "step" not in data.model_fields_set and data.spacing == "time"
-    if not (by_default and data.time and 1 < per_year < 300):
+    if not (by_default and data.time and data.time in table and 1 < per_year < 300):
         return
     if (cohort.outcome == UNPLANNED).any() and table.times(data.time, data.date_format)[1]:
+        remedy = f"Add `step = {round(365.25 / per_year)}` to [data], or set `steps_per_year = 365`"
+        if is_new:
+            remedy = "Give times as numbers, in the units of the study's table"
         raise InputError(
             f"{table.name}: {quoted(data.time)} holds dates, so a step is one day, but "
-            f"`steps_per_year` is {per_year:g}. Add `step = {round(365.25 / per_year)}` to [data], "
-            "or set `steps_per_year = 365`."
+            f"`steps_per_year` is {per_year:g}. {remedy}."
         )
+
+
+def check_covariates_are_familiar(patients: Cohort, draws: Draws, account: Account) -> None:
+    """Other units, or a code for "not measured", would decide a new patient's class outright.
+
+    One extreme patient among ordinary ones passes, as they would have in the study.
+    """
+    if draws.feature_mean is None or draws.feature_sd is None or draws.n_classes == 1:
+        return
+    weight = draws.weight[..., None] / len(draws)
+    means = (weight * draws.feature_mean).sum(axis=(0, 1))
+    squares = draws.feature_sd**2 + (draws.feature_mean - means) ** 2
+    spreads = np.sqrt((weight * squares).sum(axis=(0, 1)))
+    columns = patients.covariates.described_by(draws.covariates).numeric.T
+    for name, values, mean, sd in zip(
+        draws.covariates.numeric, columns, means, spreads, strict=True
+    ):
+        far = np.abs(values - mean) > FAR * sd
+        if far.sum() <= np.isfinite(values).sum() / 2:
+            far &= np.isin(values, USUAL_MISSING_CODES)
+        if far.any():
+            first = far.argmax()
+            raise InputError(
+                f"{account.source}: patient {quoted(patients.patients[first])} has "
+                f"{values[first]:g} in column {quoted(name)}, where the study had about {mean:.3g} "
+                f"with a standard deviation of {sd:.2g}. Use the study's units, or leave the cell "
+                "empty for unknown."
+            )
 
 
 def check_moves_are_possible(cohort: Cohort, study: Study, account: Account) -> None:

@@ -14,7 +14,7 @@ from treatwise.core.layout import States
 from treatwise.core.limits import Limit
 from treatwise.core.tables import Labelled, Table
 
-_USUAL_MISSING_CODES = [
+USUAL_MISSING_CODES = [
     sign * (10**n - less) for sign in (1, -1) for n in (2, 3, 4) for less in (1, 2)
 ]
 
@@ -62,7 +62,7 @@ def check_for_missing_codes(
     table: Table, column: str, values: Floats, plausible: Sequence[float], otherwise: str
 ) -> None:
     """Refuse a 999 or a -9 that stands far from every other value, and from `plausible` ones."""
-    is_code = np.isin(values, [-9, *_USUAL_MISSING_CODES])
+    is_code = np.isin(values, [-9, *USUAL_MISSING_CODES])
     if not is_code.any():
         return
     others = np.append(values[~is_code & np.isfinite(values)], plausible)

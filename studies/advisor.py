@@ -9,6 +9,7 @@ import pandas as pd
 from treatwise.core.account import Account
 from treatwise.core.building import read_patients
 from treatwise.core.cohort import Cohort
+from treatwise.core.cohort_checks import check_covariates_are_familiar
 from treatwise.core.draws import Draws
 from treatwise.core.study import Study
 from treatwise.core.tables import Source
@@ -38,7 +39,7 @@ class Advisor:
         covariates  a second table, where the study had a `covariate_file`
         sheet       the sheet to read, if a workbook has several
         """
-        return read_patients(
+        patients, account = read_patients(
             table,
             self.study,
             self.draws.treatments,
@@ -47,6 +48,8 @@ class Advisor:
             covariate_table=covariates,
             sheet=sheet,
         )
+        check_covariates_are_familiar(patients, self.draws, account)
+        return patients, account
 
     def recommend(
         self,

@@ -144,6 +144,14 @@ def test_advice_follows_what_each_new_patient_has_shown(analysis):
     assert list(advised) == ["therapy", "medication", "medication", "therapy"]
 
 
+@pytest.mark.parametrize("ages", [[14_600, 18_250, 21_900], [40, 999, 60]])
+def test_a_new_patients_age_in_days_or_as_a_code_is_refused(analysis, ages):
+    table = pd.DataFrame({"patient": ["a", "b", "c"], "phq9": 12, "age": ages})
+    with pytest.raises(tw.InputError, match='in column "age", where the study had about'):
+        analysis.recommend(table)
+    assert len(analysis.recommend(table.assign(age=[40, 200, None]))) == 3
+
+
 def test_typical_outcomes_range_more_widely_than_their_mean(analysis):
     typical = analysis.typical
     ordered = typical[["outcome_low", "expected_low", "expected", "expected_high", "outcome_high"]]

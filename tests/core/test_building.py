@@ -369,6 +369,7 @@ def test_a_new_wide_table_may_stop_early(advise):
         ("1,0,a,X", "id,t,result,arm", 'no column "y"'),
         ("1,a,X 1,b,X", "id,y,arm", 'no column "t"'),
         ("1,0,a 1,1,b", "id,t,y", "no treatment"),
+        ("1,2024-01-01,a,X 1,2024-01-31,b,X", HEADER, "Give times as numbers"),
         ("1,2", "other,columns", "has no column"),
     ],
 )
