@@ -71,3 +71,19 @@ def test_a_policy_that_nobody_followed_is_left_out():
     cohort = simulate(world, 300, 7, seed=3).cohort
     assert list(against_followers(policies, world, REWARDS, cohort).index) == ["one"]
     assert against_followers(policies, world, REWARDS, cohort[:10]).empty
+
+
+def test_the_dead_are_not_taken_for_dropouts():
+    dying = np.array([[0.7, 0.2, 0.1], [0.1, 0.7, 0.2], [0, 0, 1]])
+    world = random_world(1, 3, 1, seed=0)
+    world = replace(world, start=np.array([[[1.0, 0, 0]]]), transition=dying[None, None, None])
+    cohort = simulate(world, 500, 5, seed=0).cohort
+    states = cohort.outcome.reshape(-1, 5)
+    returns = 10 * np.array(REWARDS.utility)[states[:, 1:]] - 3 * (states[:, :-1] != 2)
+    rewards = replace(REWARDS, cost={FIRST: 3}, dead=["state 3"], willingness_to_pay=10)
+    until_death = cohort.until((states != 2).sum(axis=1))
+    policies = {"one": graphs.fixed(world, FIRST, 4)}
+    found = against_followers(policies, world, rewards, until_death).loc["one"]
+    assert found.steps == 4
+    assert found.observed == pytest.approx(returns.sum(axis=1).mean())
+    assert abs(found.observed - found.modelled) < 3 * found.observed_se
