@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from treatwise.bayes.runners import Trace
+from treatwise.bayes.starts import leaders_of
 from treatwise.core.arrays import Floats
 from treatwise.reports.model_plots import mean_transitions, plot_chains
 from treatwise.reports.numbers import listed, number, percent, places
@@ -113,6 +115,7 @@ def computation(analysis: "Analysis") -> Section:
         "n_draws": len(analysis.draws),
         "n_chains": 1 if analysis.draws.chain is None else len(np.unique(analysis.draws.chain)),
         "divergences": int(stats["diverging"].sum()) if "diverging" in stats else None,
+        "stability": _stability(fit.posterior.trace),
         "versions": ", ".join([*versions, f"Python {platform.python_version()}"]),
         "settings": _settings(analysis),
     }
@@ -146,6 +149,18 @@ def class_sketches(analysis: "Analysis") -> list[str]:
         + "."
         for kind, name in enumerate(analysis.fit.class_names)
     ]
+
+
+def _stability(trace: Trace) -> str:
+    """Whether chains that began apart found fits that are equally good."""
+    if not trace.stats:
+        return "The best of several EM fits from different starts"
+    leaders = leaders_of(trace)
+    agreeing = sum(leader == chain for chain, leader in enumerate(leaders))
+    return (
+        f"Chains begin at the best of several EM fits from different starts; {agreeing} of "
+        f"{len(leaders)} reached the best likelihood, to within its noise"
+    )
 
 
 def _profile(analysis: "Analysis") -> pd.DataFrame:

@@ -1,11 +1,13 @@
 """Every kind of page in a real browser. To cover another, add a function to `PAGES`."""
 
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
 
 import treatwise as tw
+from treatwise.studies.experiments import STUDIES
 
 LABELS = ["<script>alert(1)</script>", "$x_$"]
 
@@ -46,7 +48,13 @@ def subtypes(fixture, folder):
     return folder / "report.html"
 
 
+def experiment(name, fixture, folder):
+    tw.experiment(name, folder, quick=True)
+    return folder / "report.html"
+
+
 PAGES = [analysis, patient, comparison, subtypes]
+PAGES += [pytest.param(partial(experiment, name), id=name) for name in STUDIES]
 
 
 @pytest.fixture(scope="module")
@@ -78,7 +86,8 @@ def test_a_page_works_offline_on_a_phone_and_shows_labels_as_typed(
     assert path.stat().st_size < 5e6
     in_figures = "".join(page.locator("svg text").all_text_contents())
     in_tables = "".join(page.locator("table").all_text_contents())
-    for label in LABELS:
+    # An experiment shows no label of the user's.
+    for label in () if isinstance(make, partial) else LABELS:
         # The figures of a comparison name models, never treatments.
         assert label in in_figures or make is comparison
         assert label in in_tables

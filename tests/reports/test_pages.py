@@ -9,10 +9,11 @@ import pytest
 from arviz_plots import PlotCollection
 
 import treatwise as tw
+from treatwise.bayes.runners import Trace
 from treatwise.cli import main
 from treatwise.reports.analysis_page import analysis_page
 from treatwise.reports.evidence_sections import patients
-from treatwise.reports.model_sections import class_sketches
+from treatwise.reports.model_sections import _stability, class_sketches
 from treatwise.reports.patient_page import page_name
 from treatwise.studies import description
 from treatwise.studies.uncertainty import SOURCES
@@ -175,3 +176,9 @@ def test_page_names_stay_in_the_folder_and_apart():
     names = [page_name(patient) for patient in ("a/b", "a_b", "A_b", "../a", "患者", "病人")]
     assert len({name.lower() for name in names}) == len(names)
     assert all(re.fullmatch(r"patient-[\w-]*(\.\w+)+", name, re.ASCII) for name in names)
+
+
+def test_the_report_says_how_many_chains_found_the_best_fit(awkward):
+    assert "4 of 4 reached the best likelihood" in words(awkward.report)
+    fits = np.random.default_rng(0).normal(size=(4, 100)) - [[0], [0], [50], [0]]
+    assert "3 of 4 reached" in _stability(Trace({}, {"log_likelihood": fits}))
