@@ -45,6 +45,7 @@ def check_model_size(cohort: Cohort, study: Study) -> None:
         "the model has",
         "Use fewer states or treatments, or lower `classes` or `draws` in [model].",
     )
+    limits.check_plan_size(study.decision.horizon, treatments, max(states, len(cohort.states)))
 
 
 def check_step_of_dates(cohort: Cohort, study: Study, table: Table, *, is_new: bool) -> None:

@@ -33,6 +33,7 @@ HORIZON = Limit(5_000, "steps ahead")
 DRAWS = Limit(100_000, "draws per chain")
 CHAINS = Limit(64, "chains")
 POSTERIOR = Limit(300_000_000, "transition probabilities over all its draws")
+PLAN = Limit(5_000_000, "moves to weigh")
 POMDP_BYTES = Limit(100_000_000, "bytes")
 POMDP_ITEMS = Limit(10_000, "items")
 POMDP_CELLS = Limit(50_000_000, "probabilities")
@@ -42,3 +43,12 @@ EXACT_VECTORS = Limit(50_000, "vectors")
 USUAL_DRAWS, USUAL_CHAINS = 500, 4
 AUTO_CLASSES = 6
 """The most classes that "auto" tries, unless told otherwise."""
+
+
+def check_plan_size(horizon: int, n_treatments: int, n_states: int) -> None:
+    """A policy's graph grows with all three, which may each be within their own limit."""
+    PLAN.check(
+        horizon * n_treatments * n_states**2,
+        f"With horizon {horizon:,}, treatments {n_treatments} and states {n_states}, the plan has",
+        "Use a shorter `horizon`, a longer `step`, or fewer states.",
+    )

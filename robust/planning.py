@@ -10,6 +10,7 @@ import numpy as np
 from treatwise.core.arrays import Floats, Seed, choose, normalised
 from treatwise.core.cohort import Cohort
 from treatwise.core.draws import Draws, Fit
+from treatwise.core.limits import check_plan_size
 from treatwise.core.mixtures import as_classes
 from treatwise.core.rewards import Rewards
 from treatwise.robust import graphs
@@ -122,6 +123,7 @@ class Problem:
     ) -> Self:
         require_horizon(horizon)
         draws = fit.draws
+        check_plan_size(horizon, len(draws.treatments), max(len(draws.states), len(draws.bands)))
         if limits is None:
             # The limits rest on the records behind the fit, whoever the newcomers are.
             records = getattr(fit, "cohort", cohort if isinstance(cohort, Cohort) else None)

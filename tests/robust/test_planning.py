@@ -5,6 +5,7 @@ import pytest
 
 from treatwise.core.conditioning import condition
 from treatwise.core.errors import InputError
+from treatwise.core.rewards import Rewards
 from treatwise.core.simulation import random_world, simulate
 from treatwise.robust import graphs
 from treatwise.robust.clinical_limits import Limits
@@ -139,3 +140,8 @@ def test_one_class_treatment_and_step_need_no_special_care(scattered, priced):
 def test_bad_settings_are_refused(priced, options, message):
     with pytest.raises(InputError, match=message):
         plan(random_world(seed=0), priced, **options)
+
+
+def test_a_plan_too_large_to_hold_is_refused_at_once():
+    with pytest.raises(InputError, match="horizon 5,000, treatments 10 and states 50"):
+        plan(random_world(1, 50, 10, seed=0), Rewards(utility=[0.5] * 50), horizon=5000)
