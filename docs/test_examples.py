@@ -30,8 +30,8 @@ def clinic(tmp_path_factory):
     assert main(["demo", "--out", str(folder / "results")]) == 0
     for name in ("visits.csv", "study.toml"):
         shutil.copy(folder / "results" / name, folder)
-    visits = pd.read_csv(folder / "visits.csv")
-    visits.query("patient <= 3 and month <= 4").to_csv(folder / "new-patients.csv", index=False)
+    (patients,) = blocks(DOCS / "tutorial.md", "none")
+    (folder / patients["file"]).write_text(patients["text"], "utf-8")
     return folder
 
 
