@@ -18,7 +18,7 @@ from treatwise.core.visits import Ledger, Visits
 
 
 @dataclass(frozen=True, eq=False)
-class Records:
+class CohortArrays:
     """A cohort's arrays. `patients` are positions among the table's patients."""
 
     patients: Ints
@@ -37,7 +37,7 @@ def assemble(
     *,
     is_new: bool,
     visit_times: Sequence[float] | None = None,
-) -> Records:
+) -> CohortArrays:
     """Lay visits out step by step. A new patient's record ends today, and not with the study."""
     _require_any(ledger, visits)
     if not is_new and not (visits.outcome >= 0).any():
@@ -96,7 +96,7 @@ def assemble(
     opens = np.zeros(len(outcome), bool)
     opens[offsets[:-1]] = True
     treatment = _filled_both_ways(treatment, opens)
-    return Records(
+    return CohortArrays(
         patients, offsets, outcome, treatment, spread(visits.score), spread(visits.reward)
     )
 

@@ -12,7 +12,7 @@ import pandas as pd
 from treatwise.core import limits
 from treatwise.core.account import Account
 from treatwise.core.arrays import Ints, ranges
-from treatwise.core.assembly import Records, assemble
+from treatwise.core.assembly import CohortArrays, assemble
 from treatwise.core.cohort import MISSED, UNTREATED, Cohort
 from treatwise.core.cohort_checks import (
     check_has_moves,
@@ -192,7 +192,7 @@ def _refuse_totals(table: Table, layout: Layout) -> None:
 
 def _cohort(
     ledger: Ledger,
-    records: Records,
+    records: CohortArrays,
     covariates: Covariates,
     states: States,
     treatments: Sequence[str],
