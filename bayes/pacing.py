@@ -24,10 +24,10 @@ def first_thin(problem: Problem, seconds_per_thin: float) -> int:
     """Enough sweeps to outweigh the cost of recording a draw, and more where mixing is slow."""
     structure = problem.structure
     if structure.n_classes == 1 and not len(problem.records.stretches):
-        wanted = 36 if problem.n_parents else 1
+        wanted = 24 if problem.n_parents else 1
     else:
         slowness = 6 if structure.hidden else 1
-        wanted = max(int(3e-4 / seconds_per_sweep(problem)), slowness * (1 + 2 * structure.mixed))
+        wanted = max(int(4e-4 / seconds_per_sweep(problem)), slowness * (1 + 2 * structure.mixed))
     return max(min(wanted, int(HOPELESS / seconds_per_thin)), 1)
 
 

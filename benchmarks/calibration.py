@@ -1,8 +1,9 @@
 """Hold the default analysis against simulated truth, in 315 worlds of seven kinds at four sizes.
 
-    python benchmarks/calibration.py FOLDER [--seed N] [--replicates N] [--jobs N]
+    python benchmarks/calibration.py FOLDER [--seed N] [--replicates N] [--jobs N] [--short]
 
-It resumes from FOLDER if stopped. The exit status is 1 if a target is missed.
+With --short each fit keeps a quarter of the default draws. It resumes from FOLDER if stopped.
+The exit status is 1 if a target is missed.
 """
 
 import argparse
@@ -55,6 +56,8 @@ if __name__ == "__main__":
     parser.add_argument("folder")
     for option, default in {"seed": 0, "replicates": 45, "jobs": -1}.items():
         parser.add_argument(f"--{option}", type=int, default=default)
+    parser.add_argument("--short", action="store_true")
     options = parser.parse_args()
-    study = calibration_study(replicates=options.replicates, seed=options.seed)
+    model = {"chains": 2, "draws": 250} if options.short else {}
+    study = calibration_study(replicates=options.replicates, seed=options.seed, **model)
     sys.exit(not report(study.run(options.folder, jobs=options.jobs)))

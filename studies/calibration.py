@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
@@ -29,14 +30,16 @@ REGRET_SIZES = (60, 2000)
 
 
 def calibration_study(
-    sizes: Sequence[int] = (60, 100, 200, 2000), replicates: int = 45, seed: int = 0
+    sizes: Sequence[int] = (60, 100, 200, 2000), replicates: int = 45, seed: int = 0, **model: Any
 ) -> SimulationStudy:
-    """Every kind of world in `KINDS`, analysed with default settings. See `judged` for the rows."""
+    """Every kind of world in `KINDS`, with any `[model]` keys. See `judged` for the rows."""
     worlds = {kind: partial(trial, kind) for kind in KINDS}
-    return SimulationStudy(worlds, sizes, {"defaults": judged}, replicates, seed)
+    return SimulationStudy(worlds, sizes, {"treatwise": partial(judged, **model)}, replicates, seed)
 
 
-def judged(simulated: tuple[Draws, Cohort], rng: Generator) -> dict[str, float | bool | str]:
+def judged(
+    simulated: tuple[Draws, Cohort], rng: Generator, **model: Any
+) -> dict[str, float | bool | str]:
     """Analyse a cohort, and hold what was said against its world.
 
     coverage          the share of new patients' outcomes within their 80% ranges
@@ -50,7 +53,7 @@ def judged(simulated: tuple[Draws, Cohort], rng: Generator) -> dict[str, float |
         {
             "data": {"file": "simulated", "patient": "id", "time": "month", "outcome": "state"},
             "states": {"names": cohort.states},
-            "model": {"seed": int(rng.integers(2**31)), "cores": 1},
+            "model": {"seed": int(rng.integers(2**31)), "cores": 1, **model},
             "decision": {"horizon": HORIZON, "steps_per_year": 12, "utility": UTILITY},
         }
     )
