@@ -13,7 +13,7 @@ type Seed = int | np.random.Generator | np.random.SeedSequence | None
 
 def normalised(masses: Floats) -> Floats:
     """Scale the last axis to sum to one. A row with no mass becomes uniform."""
-    totals = masses.sum(axis=-1, keepdims=True)
+    totals = np.add.reduce(masses, axis=-1, keepdims=True)
     if np.count_nonzero(totals) == totals.size:
         return masses / totals
     uniform = np.full(masses.shape, 1 / max(masses.shape[-1], 1))

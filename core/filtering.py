@@ -241,10 +241,10 @@ def _load_evidence(symbols: Ints, tables: Floats, work: Scratch, step: int) -> N
     evidence, first, shares = work.evidence, work.first, work.shares
     for state in range(evidence.shape[1]):
         if len(tables) == 1 and tables.shape[1] <= FEW_SYMBOLS:
-            seen = evidence[step, state]
+            seen, first_chance = evidence[step, state], tables[0, 0, state]
             for lane in range(WIDTH):
-                seen[lane] = 1.0
-            for symbol in range(tables.shape[1]):
+                seen[lane] = first_chance if symbols[lane] == 0 else 1.0
+            for symbol in range(1, tables.shape[1]):
                 chance = tables[0, symbol, state]
                 for lane in range(WIDTH):
                     seen[lane] = chance if symbols[lane] == symbol else seen[lane]
@@ -298,8 +298,8 @@ def _forward(
             for target in range(n_states):
                 after = belief[step, target]
                 for lane in range(WIDTH):
-                    after[lane] = 0.0
-                for state in range(n_states):
+                    after[lane] = belief[step - 1, 0, lane] * matrix[0, target, lane]
+                for state in range(1, n_states):
                     before, chances = belief[step - 1, state], matrix[state, target]
                     for lane in range(WIDTH):
                         after[lane] += before[lane] * chances[lane]

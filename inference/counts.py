@@ -72,7 +72,10 @@ def expected_counts(
         # With nothing to classify, the backward pass alone need visit the stretches.
         totals = records.totals[None, None].repeat(len(draws), axis=0)
         in_stretches, of_stretches = _smooth(records, draws, totals)
-        log_likelihood = records.log_table(draws, of_stretches) @ records.totals
+        if of_stretches is not None and records.columns["stretch"].start == 1:
+            log_likelihood = of_stretches @ records.totals[1:]  # there is nothing but stretches
+        else:
+            log_likelihood = records.log_table(draws, of_stretches) @ records.totals
         return Counts.of(records, draws, totals, in_stretches), log_likelihood
 
     shares, by_patient = records.classify(draws)

@@ -73,8 +73,9 @@ def pooled_rows(structure: Structure, cohort: Cohort) -> Floats:
 def maximise(structure: Structure, records: Records, counts: Counts, pseudo: PseudoCounts) -> Draws:
     """The parameters that make `counts` most likely."""
     n_classes = structure.n_classes
+    sizes = counts.patients
     arrays = {
-        "weight": normalised(counts.patients + pseudo.other),
+        "weight": np.ones(sizes.shape) if n_classes == 1 else normalised(sizes + pseudo.other),
         "start": _rows(counts.start, pseudo.other, structure.first_state == "class", n_classes),
         "transition": normalised(counts.transition + pseudo.transition),
         **covariate_parameters(records, counts, pseudo.other),

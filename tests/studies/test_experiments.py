@@ -99,7 +99,7 @@ def test_the_default_posterior_finds_each_patients_transitions(structure, most):
     errors = []
     for seed in range(3):
         truth = depression.patients(800, structure, seed=seed)
-        posterior = sample(truth.cohort, 3, membership="mixed", hidden=True, seed=seed)
+        posterior = sample(truth.cohort, 3, membership="mixed", hidden=True, cores=1, seed=seed)
         shares = np.concatenate(posterior.idata.posterior["membership"].to_numpy())
         estimates = mean_transitions(posterior.draws, shares)[:, 0]
         errors.append(depression.distances(estimates, truth.membership).mean())
