@@ -34,8 +34,8 @@ def first_thin(problem: Problem, seconds_per_thin: float) -> int:
 def longer_thin(thin: int, state: Convergence, n_draws: int, seconds_per_thin: float) -> int:
     """The sweeps per draw for another run; `thin` itself where another is not worth making."""
     wanted_ess = 2.5 * LEAST_ESS
-    # Draws that are already as good as independent are simply too few.
-    if state.reached or 0.7 * n_draws < state.min_ess < 0.7 * wanted_ess:
+    # A few draws cannot show convergence even when independent, so more sweeps would not help.
+    if state.reached or (n_draws < wanted_ess and state.min_ess > 0.3 * n_draws):
         return thin
     for_ess = min(wanted_ess, n_draws) / max(state.min_ess, 1)
     needed = thin * max(for_ess, (state.max_rhat - 1) / (MOST_RHAT - 1), 2)

@@ -39,7 +39,7 @@ MODELS: dict[str, dict[str, Any]] = {
     "W4": {"n_classes": 3, "hidden": True},
 }
 PEERS_PRIOR = tw.Prior(rows="flat", class_weight=1.0, concentration=0.3, standardise=False)
-RUNS = {"W1": (1000, 16), "W2": (1000, 20), "W3": (2500, 1), "W4": (1000, 12)}
+RUNS = {"W1": (1000, 16), "W2": (1000, 20), "W3": (1000, 3), "W4": (1000, 12)}
 """Draws in each of two chains, and sweeps per draw, with the peers' prior."""
 
 

@@ -131,6 +131,7 @@ def with_derived(draws: Draws, study: Study) -> Draws:
             base=new.base,
             factor=new.factor,
             factor_se=new.factor_se,
+            impossible=study.model.prior.impossible,
             order=np.argsort(-by_state, kind="stable").tolist(),
             seed=np.random.SeedSequence([study.model.seed, number]),
         )

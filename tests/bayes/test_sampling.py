@@ -7,9 +7,10 @@ import pytest
 import xarray as xr
 from scipy import stats
 
-from treatwise.bayes.diagnostics import convergence
+from treatwise.bayes.diagnostics import Convergence, convergence
 from treatwise.bayes.gibbs import Chain
 from treatwise.bayes.model import FREE, build_model
+from treatwise.bayes.pacing import longer_thin
 from treatwise.bayes.pairing import arms, rival_pairings, swapped
 from treatwise.bayes.posterior import flattened
 from treatwise.bayes.prior import Prior
@@ -224,3 +225,9 @@ def test_samples_from_an_extended_model_come_back_as_draws(two_classes):
     )
     returned = posterior.with_samples(tree)
     np.testing.assert_array_equal(returned.draws.transition, posterior.draws.transition)
+
+
+def test_a_short_run_is_not_lengthened_in_vain():
+    too_few_to_tell = Convergence(max_rhat=1.03, min_ess=220)
+    assert longer_thin(10, too_few_to_tell, n_draws=500, seconds_per_thin=0.01) == 10
+    assert longer_thin(10, too_few_to_tell, n_draws=2000, seconds_per_thin=0.01) > 10
