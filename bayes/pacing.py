@@ -8,8 +8,10 @@ import math
 from treatwise.bayes.diagnostics import LEAST_ESS, MOST_RHAT, Convergence
 from treatwise.bayes.problem import Problem
 
-HOPEFUL, HOPELESS = 120.0, 12.0
+HOPEFUL, HOPELESS = 8.0, 4.0
 """Roughly the most CPU seconds for a longer run: if it should then converge, and if not."""
+SLOW_MIXER = 15
+"""How many times longer a model with hidden states or mixed membership may take."""
 MOST_THIN = 400
 
 
@@ -20,6 +22,10 @@ def seconds_per_sweep(problem: Problem) -> float:
     return 2e-5 + 0.6e-9 * n_classes * per_class + 1e-7 * n_classes * problem.fixed_counts.size
 
 
+def patience(problem: Problem) -> int:
+    return SLOW_MIXER if problem.structure.whole else 1
+
+
 def first_thin(problem: Problem, seconds_per_thin: float) -> int:
     """Enough sweeps to outweigh the cost of recording a draw, and more where mixing is slow."""
     structure = problem.structure
@@ -28,10 +34,12 @@ def first_thin(problem: Problem, seconds_per_thin: float) -> int:
     else:
         slowness = 6 if structure.hidden else 1
         wanted = max(int(4e-4 / seconds_per_sweep(problem)), slowness * (1 + 2 * structure.mixed))
-    return max(min(wanted, int(HOPELESS / seconds_per_thin)), 1)
+    return max(min(wanted, int(patience(problem) * HOPELESS / seconds_per_thin)), 1)
 
 
-def longer_thin(thin: int, state: Convergence, n_draws: int, seconds_per_thin: float) -> int:
+def longer_thin(
+    thin: int, state: Convergence, n_draws: int, seconds_per_thin: float, patience: int = 1
+) -> int:
     """The sweeps per draw for another run; `thin` itself where another is not worth making."""
     wanted_ess = 2.5 * LEAST_ESS
     # A few draws cannot show convergence even when independent, so more sweeps would not help.
@@ -39,8 +47,9 @@ def longer_thin(thin: int, state: Convergence, n_draws: int, seconds_per_thin: f
         return thin
     for_ess = min(wanted_ess, n_draws) / max(state.min_ess, 1)
     needed = thin * max(for_ess, (state.max_rhat - 1) / (MOST_RHAT - 1), 2)
-    if needed <= min(HOPEFUL / seconds_per_thin, MOST_THIN):
+    # One doubling is always worth trying on a near miss, however large the cohort.
+    if needed == 2 * thin <= 4 or needed <= min(patience * HOPEFUL / seconds_per_thin, MOST_THIN):
         return math.ceil(needed)
     # Either the chains are in separate modes, or this run was too short to tell.
-    affordable = min(int(HOPELESS / seconds_per_thin), MOST_THIN, 10 * thin)
+    affordable = min(int(patience * HOPELESS / seconds_per_thin), MOST_THIN, 10 * thin)
     return affordable if affordable >= 2 * thin else thin

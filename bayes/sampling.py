@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from treatwise.bayes.pacing import first_thin, longer_thin, seconds_per_sweep
+from treatwise.bayes.pacing import first_thin, longer_thin, patience, seconds_per_sweep
 from treatwise.bayes.posterior import Posterior
 from treatwise.bayes.prior import Prior
 from treatwise.bayes.problem import Problem
@@ -47,7 +47,7 @@ def sample(
     draws, chains, cores
         Kept draws in each chain, chains, and processes; by default all cores, where that pays.
     thin
-        Sweeps per kept draw. By default the run repeats with more, for up to a few minutes, until
+        Sweeps per kept draw. By default the run repeats with more, for seconds or a few minutes, until
         R-hat is below 1.01 and the effective sample size is 400. If it cannot, it warns.
     start
         Memberships (patient, class) to start from, beside the random starts.
@@ -122,7 +122,9 @@ def sample_model(
         if leaders != list(range(chains)) and not restarted:
             restarted = True
         else:
-            sweeps = thin or longer_thin(sweeps, posterior.convergence, draws * chains, per_thin)
+            sweeps = thin or longer_thin(
+                sweeps, posterior.convergence, draws * chains, per_thin, patience(problem)
+            )
             if sweeps == posterior.thin:
                 return posterior
         starts = [starts[leader] | trace.last(leader) for leader in leaders]
