@@ -47,8 +47,8 @@ def longer_thin(
         return thin
     for_ess = min(wanted_ess, n_draws) / max(state.min_ess, 1)
     needed = thin * max(for_ess, (state.max_rhat - 1) / (MOST_RHAT - 1), 2)
-    # One doubling is always worth trying on a near miss, however large the cohort.
-    if needed == 2 * thin <= 4 or needed <= min(patience * HOPEFUL / seconds_per_thin, MOST_THIN):
+    # A near miss is always worth one more run, however large the cohort.
+    if needed <= 3 or needed <= min(patience * HOPEFUL / seconds_per_thin, MOST_THIN):
         return math.ceil(needed)
     # Either the chains are in separate modes, or this run was too short to tell.
     affordable = min(int(patience * HOPELESS / seconds_per_thin), MOST_THIN, 10 * thin)

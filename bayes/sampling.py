@@ -47,7 +47,7 @@ def sample(
     draws, chains, cores
         Kept draws in each chain, chains, and processes; by default all cores, where that pays.
     thin
-        Sweeps per kept draw. By default the run repeats with more, for seconds or a few minutes, until
+        Sweeps per kept draw. By default the run repeats with more, within a budget, until
         R-hat is below 1.01 and the effective sample size is 400. If it cannot, it warns.
     start
         Memberships (patient, class) to start from, beside the random starts.

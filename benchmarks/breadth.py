@@ -2,7 +2,7 @@
 
     python benchmarks/breadth.py
 
-Small is 200 simulated patients of 8 visits, or a POMDP of 3 states; large is 20,000 of 12, or 20
+Small is 200 simulated patients of 8 visits, or a POMDP of 3 states; large is 5,000 of 12, or 20
 states. Commands and functions each begin with empty caches and run in order, so a first run pays
 for whatever nothing above it has compiled. Peak memory needs Linux.
 """
@@ -21,7 +21,7 @@ from commands import TREATWISE, clinic, cost_of, write_study
 
 import treatwise as tw
 
-SIZES = {"small": (200, 8, 3), "large": (20_000, 12, 20)}
+SIZES = {"small": (200, 8, 3), "large": (5_000, 12, 20)}
 RUNS = {"first": "small", "warm": "small", "large": "large"}
 COMMANDS = [
     "--help",

@@ -1,9 +1,9 @@
 """Hold the default analysis against simulated truth, in 315 worlds of seven kinds at four sizes.
 
-    python benchmarks/calibration.py FOLDER [--seed N] [--replicates N] [--jobs N] [--short]
+    python benchmarks/calibration.py FOLDER [--seed N] [--replicates N] [--jobs N] [--short] [--sizes N ...]
 
 With --short each fit keeps a quarter of the default draws. It resumes from FOLDER if stopped.
-The exit status is 1 if a target is missed.
+The exit status is 1 if a target is missed, or its size was left out.
 """
 
 import argparse
@@ -12,6 +12,8 @@ import sys
 import pandas as pd
 
 from treatwise.studies.calibration import calibration_study
+
+REGRETS = ["regret", "plug_in_regret", "plug_in_short"]
 
 
 def targets(rows: pd.DataFrame) -> dict[str, bool]:
@@ -29,8 +31,8 @@ def targets(rows: pd.DataFrame) -> dict[str, bool]:
         "80% ranges cover 77 to 83% in each kind": by_kind["coverage"].between(0.77, 0.83).all(),
         "4 to 13% fall short, pooled": pooled[short].stack().between(0.04, 0.13).all(),
         "at most 18% fall short in any kind": (by_kind[short] <= 0.18).all(axis=None),
-        "regret 25% below the plug-in's at 60": ratio[60] <= 0.75,
-        "regret no higher at 2,000": ratio[2000] <= 1,
+        "regret 25% below the plug-in's at 60": ratio.get(60, 1) <= 0.75,
+        "regret no higher at 2,000": ratio.get(2000, 2) <= 1,
         "at most 10% false claims": (by_kind.loc["equal", ["clear", "personalise"]] <= 0.1).all(
             axis=None
         ),
@@ -41,6 +43,7 @@ def targets(rows: pd.DataFrame) -> dict[str, bool]:
 
 
 def report(rows: pd.DataFrame) -> bool:
+    rows = rows.reindex(columns=rows.columns.union(REGRETS, sort=False))
     measures = rows.drop(columns=["replicate", "method", "leader"])
     measures["plug_in_short"] = measures["plug_in_short"].astype(float)
     print(measures.groupby(["world", "size"]).mean().round(3).to_string())
@@ -57,7 +60,10 @@ if __name__ == "__main__":
     for option, default in {"seed": 0, "replicates": 45, "jobs": -1}.items():
         parser.add_argument(f"--{option}", type=int, default=default)
     parser.add_argument("--short", action="store_true")
+    parser.add_argument("--sizes", type=int, nargs="+", default=[60, 100, 200, 2000])
     options = parser.parse_args()
     model = {"chains": 2, "draws": 250} if options.short else {}
-    study = calibration_study(replicates=options.replicates, seed=options.seed, **model)
+    study = calibration_study(
+        options.sizes, replicates=options.replicates, seed=options.seed, **model
+    )
     sys.exit(not report(study.run(options.folder, jobs=options.jobs)))
