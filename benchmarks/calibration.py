@@ -1,6 +1,6 @@
 """Hold the default analysis against simulated truth, in 315 worlds of seven kinds at four sizes.
 
-    python benchmarks/calibration.py FOLDER [--seed N] [--replicates N] [--jobs N] [--short] [--sizes N ...]
+    python benchmarks/calibration.py FOLDER [--seed N] [--replicates N] [--sizes N ...] [--short]
 
 With --short each fit keeps a quarter of the default draws. It resumes from FOLDER if stopped.
 The exit status is 1 if a target is missed, or its size was left out.
