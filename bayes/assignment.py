@@ -11,13 +11,12 @@ from treatwise.bayes.variates import draw_dirichlet, draw_normals, uniform
 from treatwise.core.arrays import Floats, Ints
 from treatwise.core.filtering import inner
 
-CLASSES_AT_ONCE = 4
-
 
 class Assignment(NamedTuple):
     """The design of `Records` in compressed rows, and where its patients stand.
 
-    table    (column, class) log-probabilities, padded to a multiple of four classes
+    table    (column, class) log-probabilities
+    odds     (pair, column, 2): the same less the first class's, for the other classes in pairs
     extra    (patient, class) further log-probabilities, or no rows
     classes  (patient,); -1 before the first draw
     totals   (class, column), the design summed over each class
@@ -28,6 +27,7 @@ class Assignment(NamedTuple):
     columns: Ints
     values: Floats
     table: Floats
+    odds: Floats
     extra: Floats
     classes: Ints
     totals: Floats
@@ -45,11 +45,12 @@ class Assignment(NamedTuple):
             design.indptr.astype(np.uint64),
             design.indices.astype(np.int32, copy=False).view(np.uint32),
             design.data,
-            np.zeros((n_columns, n_classes + -n_classes % CLASSES_AT_ONCE)),
+            np.zeros((n_columns, n_classes)),
+            np.zeros((n_classes // 2, n_columns, 2)),
             np.zeros((n_patients * ("pull" in problem.dims), n_classes)),
             classes,
             totals,
-            np.empty(n_classes + CLASSES_AT_ONCE),
+            np.empty(n_classes + 1),
         )
 
 
@@ -123,25 +124,22 @@ def draw_profiles(profiles: Profiles, totals: Floats, relax: bool, rng: Generato
 @inner
 def draw_classes(patients: Assignment, relax: bool, key: np.uint64) -> float:
     """Draw each patient's class, keep the totals in step, and return the log-likelihood."""
-    rows, columns, values, table, extra, classes, totals, joint = patients
+    rows, columns, values, table, odds, extra, classes, totals, joint = patients
     n_classes = len(totals)
     log_likelihood, likelihood = 0.0, 1.0
-    if n_classes == 1:
-        for column in range(len(table)):
-            log_likelihood += table[column, 0] * totals[0, column]
-        return log_likelihood
-    for patient in range(len(classes)):
+    for column in range(len(table)):
+        for k in range(1, n_classes):
+            odds[(k - 1) // 2, column, (k - 1) % 2] = table[column, k] - table[column, 0]
+    for patient in range(len(classes) if n_classes > 1 else 0):
         first, last = rows[patient], rows[patient + 1]
-        for k in range(0, n_classes, CLASSES_AT_ONCE):
-            # Four running sums stay in registers, which an array of them would not.
-            a = b = c = d = 0.0
+        joint[0] = 0.0
+        for pair in range(len(odds)):
+            # Two running sums stay in registers, which an array of them would not.
+            one = other = 0.0
             for entry in range(first, last):
-                column, value = columns[entry], values[entry]
-                a += value * table[column, k]
-                b += value * table[column, k + 1]
-                c += value * table[column, k + 2]
-                d += value * table[column, k + 3]
-            joint[k], joint[k + 1], joint[k + 2], joint[k + 3] = a, b, c, d
+                one += values[entry] * odds[pair, columns[entry], 0]
+                other += values[entry] * odds[pair, columns[entry], 1]
+            joint[2 * pair + 1], joint[2 * pair + 2] = one, other
         peak = -np.inf
         for k in range(n_classes):
             if len(extra):
@@ -170,4 +168,7 @@ def draw_classes(patients: Assignment, relax: bool, key: np.uint64) -> float:
                 totals[after, columns[entry]] += values[entry]
                 if before >= 0:
                     totals[before, columns[entry]] -= values[entry]
+    for k in range(n_classes):
+        for column in range(len(table)):
+            log_likelihood += table[column, 0] * totals[k, column]
     return log_likelihood + math.log(likelihood)

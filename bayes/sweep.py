@@ -97,7 +97,7 @@ def _tabulate_stretches(unseen: Paths, first_column: int, table: Floats) -> None
     )
     for k in range(len(of_stretches)):
         for stretch in range(of_stretches.shape[1]):
-            table[first_column + stretch, k] = max(of_stretches[k, stretch], -1e30)
+            table[first_column + stretch, k] = max(of_stretches[k, stretch], -1e9)
 
 
 def _compile(sources: int) -> Callable[..., float]:

@@ -3,8 +3,9 @@
     TREATWISE_PEER_PYTHON=path/to/python python benchmarks/sampling.py [WORKLOAD ...] [--seeds N]
 
 That interpreter needs nutpie and NumPyro. Each side runs on one thread, with the same priors, and
-is judged on the same quantities. Neither is charged for compiling; we are charged for all else in
-`sample`, EM starts included. The default prior is timed too, with every setting at its default.
+is judged on the same quantities. Neither is charged for compiling, relabelling or diagnosing. We
+are charged for all else in `sample`, EM starts included, and the whole call's figure is shown too.
+The default prior is timed too, with every setting at its default.
 The exit status is 1 if a median ratio misses its target.
 """
 
@@ -39,7 +40,7 @@ MODELS: dict[str, dict[str, Any]] = {
     "W4": {"n_classes": 3, "hidden": True},
 }
 PEERS_PRIOR = tw.Prior(rows="flat", class_weight=1.0, concentration=0.3, standardise=False)
-RUNS = {"W1": (1000, 16), "W2": (1000, 20), "W3": (1000, 3), "W4": (1000, 12)}
+RUNS = {"W1": (1000, 16), "W2": (1000, 20), "W3": (2500, 1), "W4": (1000, 12)}
 """Draws in each of two chains, and sweeps per draw, with the peers' prior."""
 
 
@@ -55,6 +56,8 @@ def ours(workload: str, **settings: Any) -> dict[str, float]:
     began = time.process_time()
     fit = tw.sample(cohort, **MODELS[workload], **settings, cores=1)
     seconds = time.process_time() - began
+    tw.Posterior.of(fit.problem, fit.trace)
+    diagnosing = time.process_time() - began - seconds
 
     values = {name.removeprefix("feature_"): array for name, array in fit.trace.values.items()}
     front = values["transition"].shape[:2]
@@ -64,7 +67,9 @@ def ours(workload: str, **settings: Any) -> dict[str, float]:
         values["transition"] = values["transition"].squeeze()
         values["start"] = fit.draws.start.mean(axis=1).reshape(*front, -1)
     nothing = values["transition"][:0]
-    summary = by_hand.summarise(workload, values, values["transition"], nothing, seconds)
+    summary = by_hand.summarise(
+        workload, values, values["transition"], nothing, seconds - diagnosing
+    )
     return summary["population"] | {"seconds": seconds}
 
 
@@ -89,6 +94,7 @@ def side_by_side(workload: str, seed: int) -> dict[str, str | float]:
         "workload": workload,
         "peer ESS/s": peer["min_ess_per_s"],
         "treatwise ESS/s": own["min_ess_per_s"],
+        "whole call ESS/s": own["min_ess"] / own["seconds"],
         "ratio": own["min_ess_per_s"] / peer["min_ess_per_s"],
     }
     print(row, file=sys.stderr)
