@@ -54,15 +54,22 @@ class Analysis:
         rewards.inputs(cohort.states, treatments)
         settings.limits(cohort.states, treatments)
 
-        from treatwise.studies.fitting import fit_study
+        from treatwise.studies.fitting import fit_study, one_chain
 
-        fit, dropout = fit_study(cohort, study), None
+        fit, dropout, as_seen = fit_study(cohort, study), None, None
         if study.states.missed_state is None and dropouts(cohort).any():
             pessimistic = with_dropouts_in(cohort, worst_state(cohort, study.decision.utility))
             dropout = fit_study(pessimistic, study, like=fit).draws
+            as_seen = one_chain(cohort, study) if fit.draws.n_classes > 1 else None
         with working_on("Planning"):
             decision = decide(
-                cohort, fit.draws, rewards, settings, pairings=fit.pairings, dropout=dropout
+                cohort,
+                fit.draws,
+                rewards,
+                settings,
+                pairings=fit.pairings,
+                dropout=dropout,
+                as_seen=as_seen,
             )
         return cls(study, cohort, account, fit, decision)
 

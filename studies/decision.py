@@ -92,6 +92,7 @@ class Decision:
     pairing_gains  the same gain under each other way to pair classes across arms
     dropout, dropout_gain
                    the comparison and the gain with dropouts in the worst state, if anyone left
+    as_seen        if anyone left, the comparison in one chain of the visits that were made
     """
 
     cohort: Cohort
@@ -110,6 +111,7 @@ class Decision:
     pairing_gains: list[Floats]
     dropout: Comparison | None
     dropout_gain: Floats | None
+    as_seen: Comparison | None = None
 
     def __repr__(self) -> str:
         return f"Decision({self.leader!r}, clear={self.clear}, personalise={self.personalise})"
@@ -122,12 +124,24 @@ class Decision:
     def clear(self) -> bool:
         """Whether the leader is clear, also with dropouts in the worst state."""
         second = self.dropout or self.comparison
-        return self.comparison.clear and second.clear and second.leader == self.leader
+        return (
+            self.comparison.clear
+            and second.clear
+            and second.leader == self.leader
+            and not self.rests_on_filling_in
+        )
+
+    @property
+    def rests_on_filling_in(self) -> bool:
+        """Whether the winner leads only once classes stand in for the visits of those who left."""
+        winner = self.comparison.winner
+        return self.as_seen is not None and winner not in (None, self.as_seen.leader)
 
     @property
     def hinges_on_dropout(self) -> bool:
         """Whether one handling of dropouts gives a winner that the other does not."""
-        return self.dropout is not None and self.dropout.winner != self.comparison.winner
+        disagree = self.dropout is not None and self.dropout.winner != self.comparison.winner
+        return disagree or self.rests_on_filling_in
 
     @cached_property
     def personalise(self) -> bool:
@@ -218,11 +232,13 @@ def decide(
     *,
     pairings: Sequence[Draws] = (),
     dropout: Draws | None = None,
+    as_seen: Draws | None = None,
 ) -> Decision:
     """Plan, and compare the plan with the fixed treatments on held-out draws.
 
     pairings  draws with classes swapped within one arm, that fit the data nearly as well
     dropout   draws fitted with dropouts placed in the worst state
+    as_seen   draws of one class, where dropouts left unseen say nothing through their class
     """
     horizon, labels = settings.horizon, (draws.bands, draws.treatments)
     limits, population = settings.limits(*labels, cohort), Population.of(draws, cohort)
@@ -271,6 +287,7 @@ def decide(
         pairing_gains=[gain_in(world) for world in pairings],
         dropout=pessimistic,
         dropout_gain=dropout_gain,
+        as_seen=None if as_seen is None else compare(as_seen)[0],
     )
 
 

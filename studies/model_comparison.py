@@ -28,7 +28,7 @@ from treatwise.inference.structure import Structure
 from treatwise.robust.evaluation import values
 from treatwise.studies.candidates import Candidate
 from treatwise.studies.decision import Decision, Settings, decide
-from treatwise.studies.fitting import StudyFit, structure_of, with_derived
+from treatwise.studies.fitting import StudyFit, one_chain, structure_of, with_derived
 from treatwise.studies.held_out import FOLDS, LEVEL
 from treatwise.studies.ranking import Comparison
 from treatwise.studies.scoring import Examination, Marks
@@ -99,12 +99,19 @@ class ModelComparison:
         stacked = {c: weights[c.name] for c in candidates if c.name in weights}
         with working_on("Planning under the stack"):
             fit = _stack(study, cohort, stacked, posteriors if sample is cohort else {})
-            dropout = None
+            dropout = as_seen = None
             if study.states.missed_state is None and dropouts(cohort).any():
                 pessimistic = with_dropouts_in(cohort, worst_state(cohort, study.decision.utility))
                 dropout = _stack(_without_impossible(study), pessimistic, stacked, {}).draws
+                as_seen = one_chain(cohort, study)
             decision = decide(
-                cohort, fit.draws, rewards, settings, pairings=fit.pairings, dropout=dropout
+                cohort,
+                fit.draws,
+                rewards,
+                settings,
+                pairings=fit.pairings,
+                dropout=dropout,
+                as_seen=as_seen,
             )
         return cls(
             study=study,

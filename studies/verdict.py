@@ -197,6 +197,12 @@ class _Wording:
         gain = decision.dropout_gain
         if decision.personalise and gain is not None and not decision.is_material(gain):
             finding += " The gain from personalising is then in doubt."
+        if decision.as_seen is not None and decision.rests_on_filling_in:
+            finding += (
+                f" But on the visits that were made, {_named(decision.as_seen.leader)} leads: "
+                f"{_named(decision.leader)} is ahead only once those who left are assumed to fare "
+                "like others of their class, or worse."
+            )
         if decision.hinges_on_dropout:
             return f"How dropout is handled decides whether there is a winner. {finding}"
         return finding

@@ -202,3 +202,10 @@ def test_a_treatment_may_share_a_strategys_name():
 def test_deciding_does_not_import_pymc():
     code = "import sys, treatwise.studies.decision; sys.exit('pymc' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.parametrize(("as_seen", "clear"), [(A_WINS, True), (B_WINS, False)])
+def test_a_winner_must_also_lead_on_the_visits_that_were_made(as_seen, clear):
+    _, verdict = judge(posterior(A_WINS), dropout=posterior(A_WINS), as_seen=posterior(as_seen))
+    assert verdict.clear == clear
+    assert ("dropout" in verdict.headline) == ("visits that were made" in verdict.text) != clear
