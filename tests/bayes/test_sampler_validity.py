@@ -80,7 +80,7 @@ def test_gibbs_agrees_with_nuts(mixed, hidden):
 
     means, errors = [], []
     for sampler, thin in (("gibbs", 40), ("nuts", 1)):
-        posterior = sample(cohort, 2, sampler=sampler, draws=1000, thin=thin, **settings)
+        posterior = sample(cohort, 2, sampler=sampler, chains=2, cores=1, thin=thin, **settings)
         quantities = watched(posterior.problem, posterior.trace.values)
         means.append(quantities.mean(axis=(0, 1)))
         errors.append(array_stats.mcse(quantities, chain_axis=0, draw_axis=1))
