@@ -13,6 +13,7 @@ from sklearn.model_selection import KFold, cross_val_score
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from treatwise.core.arrays import Floats
+from treatwise.inference.threads import one_thread
 
 NEGLIGIBLE_ERROR = 0.005
 """The share of the curves' variance that a simpler network may give up."""
@@ -95,14 +96,15 @@ class SparseAutoencoder(TransformerMixin, BaseEstimator):
         rng = np.random.default_rng(self.random_state)
         patterns = rng.normal(0, (n_times + self.n_hidden) ** -0.5, (self.n_hidden, n_times))
         start = Network(patterns, patterns, np.zeros(self.n_hidden), -patterns.sum(axis=0) / 2)
-        run = minimize(
-            cost,
-            np.concatenate(start, axis=None),
-            (curves, self.n_hidden, self.decay, self.sparsity, self.target),
-            method="L-BFGS-B",
-            jac=True,
-            options={"maxiter": self.max_iter, "ftol": self.tol},
-        )
+        with one_thread():
+            run = minimize(
+                cost,
+                np.concatenate(start, axis=None),
+                (curves, self.n_hidden, self.decay, self.sparsity, self.target),
+                method="L-BFGS-B",
+                jac=True,
+                options={"maxiter": self.max_iter, "ftol": self.tol},
+            )
         self.network_ = Network.unpack(run.x, self.n_hidden)
         self.n_iter_, self.converged_ = int(run.nit), bool(run.success)
         return self

@@ -8,13 +8,12 @@ from scipy.optimize import isotonic_regression
 from sklearn.cluster import KMeans
 from sklearn.metrics import pairwise_distances, silhouette_score
 from sklearn.metrics.cluster import contingency_matrix
-from threadpoolctl import ThreadpoolController
 
 from treatwise.core.arrays import Floats, Ints
+from treatwise.inference.threads import one_thread
 
 type Assign = Callable[[Floats], Ints]
 
-_THREADS = ThreadpoolController()
 N_REFERENCES = 16
 N_RESAMPLES = 30
 LEAST_GAP = 0.15
@@ -26,8 +25,7 @@ PLATEAU, LEAST_RISE = 0.8, 0.03
 
 
 def k_means(points: Floats, n_groups: int, rng: np.random.Generator, n_init: int = 3) -> KMeans:
-    # On so few points OpenMP's threads mostly wait for each other: for minutes, on a busy machine.
-    with _THREADS.limit(limits=1, user_api="openmp"):
+    with one_thread():
         return KMeans(n_groups, n_init=n_init, random_state=rng.integers(2**31)).fit(points)
 
 
