@@ -77,6 +77,7 @@ def test_gibbs_agrees_with_nuts(mixed, hidden):
         class_strength=(10.0, 0.7), treatment_strength=(3.0, 0.7), concentration=(3.0, 0.4)
     )
     settings = {"membership": "mixed" if mixed else "class", "hidden": hidden, "prior": prior}
+    settings["draws"] = 2000 if mixed or hidden else 500
 
     means, errors = [], []
     for sampler, thin in (("gibbs", 40), ("nuts", 1)):
