@@ -11,8 +11,7 @@ import xarray as xr
 from treatwise.core.account import Account
 from treatwise.core.cohort import Cohort
 from treatwise.core.draws import Draws
-from treatwise.core.dropout import dropouts, with_dropouts_in, worst_state
-from treatwise.core.progress import working_on
+from treatwise.core.dropout import dropouts
 from treatwise.core.rewards import Part, Rewards
 from treatwise.core.study import Study
 from treatwise.core.tables import Source
@@ -20,7 +19,7 @@ from treatwise.robust.clinical_limits import experience
 from treatwise.robust.policy import Policy
 from treatwise.studies import appraisal
 from treatwise.studies.advisor import Advisor
-from treatwise.studies.decision import Decision, Settings, decide
+from treatwise.studies.decision import Decision, Settings
 from treatwise.studies.economics import Economics
 from treatwise.studies.ranking import Comparison, interval
 from treatwise.studies.typical import typical_outcomes
@@ -54,23 +53,13 @@ class Analysis:
         rewards.inputs(cohort.states, treatments)
         settings.limits(cohort.states, treatments)
 
-        from treatwise.studies.fitting import fit_study, one_chain
+        from treatwise.studies.fitting import fit_study
+        from treatwise.studies.safeguards import decide_safely
 
-        fit, dropout, as_seen = fit_study(cohort, study), None, None
-        if study.states.missed_state is None and dropouts(cohort).any():
-            pessimistic = with_dropouts_in(cohort, worst_state(cohort, study.decision.utility))
-            dropout = fit_study(pessimistic, study, like=fit).draws
-            as_seen = one_chain(cohort, study) if fit.draws.n_classes > 1 else None
-        with working_on("Planning"):
-            decision = decide(
-                cohort,
-                fit.draws,
-                rewards,
-                settings,
-                pairings=fit.pairings,
-                dropout=dropout,
-                as_seen=as_seen,
-            )
+        fit = fit_study(cohort, study)
+        decision = decide_safely(
+            study, cohort, fit, lambda filled: fit_study(filled, study, like=fit)
+        )
         return cls(study, cohort, account, fit, decision)
 
     def __repr__(self) -> str:

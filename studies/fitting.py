@@ -180,13 +180,6 @@ def fit_study(
     return StudyFit(study, posteriors, weights, scores, subtypes)
 
 
-def one_chain(cohort: Cohort, study: Study) -> Draws:
-    """Quick draws of the study's model with a single class."""
-    changes = {"classes": 1, "sampler": "em", "draws": 50, "chains": 2, "subtypes": None}
-    plain = study.model_copy(update={"model": study.model.model_copy(update=changes)})
-    return fit_study(cohort, plain).draws
-
-
 def structure_of(model: Model) -> Structure:
     """The shape of a study's model, with its number of classes still to be set."""
     return Structure(

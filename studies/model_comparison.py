@@ -17,7 +17,6 @@ from treatwise.core.account import Account
 from treatwise.core.arrays import normalised
 from treatwise.core.cohort import Cohort
 from treatwise.core.draws import Draws
-from treatwise.core.dropout import dropouts, with_dropouts_in, worst_state
 from treatwise.core.progress import track, working_on
 from treatwise.core.study import Study
 from treatwise.inference.collaborative import CollaborativeEM
@@ -27,10 +26,11 @@ from treatwise.inference.selection import manageable
 from treatwise.inference.structure import Structure
 from treatwise.robust.evaluation import values
 from treatwise.studies.candidates import Candidate
-from treatwise.studies.decision import Decision, Settings, decide
-from treatwise.studies.fitting import StudyFit, one_chain, structure_of, with_derived
+from treatwise.studies.decision import Decision, Settings
+from treatwise.studies.fitting import StudyFit, structure_of, with_derived
 from treatwise.studies.held_out import FOLDS, LEVEL
 from treatwise.studies.ranking import Comparison
+from treatwise.studies.safeguards import decide_safely
 from treatwise.studies.scoring import Examination, Marks
 from treatwise.studies.verdict import Verdict, verdict_on
 from treatwise.studies.yardsticks import NO_CHANGE, ONE_CHAIN, no_change
@@ -97,22 +97,14 @@ class ModelComparison:
         marks["posterior", NO_CHANGE], elpds[NO_CHANGE], _ = exam.one_at_a_time(stay(sample), stay)
 
         stacked = {c: weights[c.name] for c in candidates if c.name in weights}
-        with working_on("Planning under the stack"):
+        with working_on("Fitting the stack"):
             fit = _stack(study, cohort, stacked, posteriors if sample is cohort else {})
-            dropout = as_seen = None
-            if study.states.missed_state is None and dropouts(cohort).any():
-                pessimistic = with_dropouts_in(cohort, worst_state(cohort, study.decision.utility))
-                dropout = _stack(_without_impossible(study), pessimistic, stacked, {}).draws
-                as_seen = one_chain(cohort, study)
-            decision = decide(
-                cohort,
-                fit.draws,
-                rewards,
-                settings,
-                pairings=fit.pairings,
-                dropout=dropout,
-                as_seen=as_seen,
-            )
+        decision = decide_safely(
+            study,
+            cohort,
+            fit,
+            lambda filled: _stack(_without_impossible(study), filled, stacked, {}),
+        )
         return cls(
             study=study,
             cohort=cohort,
