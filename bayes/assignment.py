@@ -7,9 +7,9 @@ import numpy as np
 from numpy.random import Generator
 
 from treatwise.bayes.problem import Problem, Values
-from treatwise.bayes.variates import draw_dirichlet, draw_normals, uniform
+from treatwise.bayes.variates import draw_dirichlet, draw_normals
 from treatwise.core.arrays import Floats, Ints
-from treatwise.core.filtering import inner
+from treatwise.core.compiling import inner, uniform
 
 
 class Assignment(NamedTuple):

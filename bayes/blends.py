@@ -6,11 +6,11 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.random import Generator
 
-from treatwise.bayes.paths import Paths
 from treatwise.bayes.problem import Problem, Values
-from treatwise.bayes.variates import draw_dirichlet, uniform
+from treatwise.bayes.variates import draw_dirichlet
 from treatwise.core.arrays import Floats, Ints
-from treatwise.core.filtering import filter_into, inner
+from treatwise.core.compiling import inner, uniform
+from treatwise.core.events import Events
 
 
 class Blends(NamedTuple):
@@ -20,23 +20,17 @@ class Blends(NamedTuple):
     prior    the total concentration's median and spread, the pull's, and the class weights' count
     tails    room for how many patients used a basis more than 0, 1, 2, ... times, which is all that
              the likelihood needs: two rows a class (other patients, its own), and one for all bases
-    pairs, log_likelihood, belief
-             room for each patient's proposed exchange, and the forward pass before and after it
     """
 
     sizes: Floats
     learned: Ints
     prior: Floats
     tails: Floats
-    pairs: Ints
-    log_likelihood: Floats
-    belief: Floats
 
     @classmethod
     def of(cls, problem: Problem, values: Values) -> Self:
         known, prior = problem.constants | values, problem.prior
         n_classes, longest = problem.structure.n_classes, problem.records.stretches.lengths.max()
-        n_patients = len(problem.records)
         # A fixed concentration never moves, so any prior serves for it.
         total = prior.concentration if isinstance(prior.concentration, tuple) else (1.0, 1.0)
         return cls(
@@ -44,46 +38,38 @@ class Blends(NamedTuple):
             np.flatnonzero(["weight" in values] * n_classes + ["pull" in values]),
             np.array([*total, *prior.pull, prior.class_weight]),
             np.empty((2 * n_classes + 1, 2 * longest + 1)),
-            np.empty((n_patients, 2), np.int64),
-            np.empty((2, n_patients)),
-            np.empty((1, n_patients, problem.fixed_counts.shape[-1])),
         )
 
 
 @inner
-def _exchange(shares: Floats, pair: Ints) -> None:
-    shares[pair[0]], shares[pair[1]] = shares[pair[1]], shares[pair[0]]
-
-
-@inner
-def exchange_shares(blends: Blends, unseen: Paths, classes: Ints, key: np.uint64) -> None:
-    """Offer each patient an exchange of two shares, judged with their path and bases summed out.
+def offer_exchanges(blends: Blends, events: Events, classes: Ints, key: np.uint64) -> None:
+    """Offer each patient an exchange of two shares, to be judged with their bases summed out.
 
     A membership and the bases drawn from it otherwise hold each other in place for many sweeps.
     """
-    shares, sizes, fits = unseen.mixture.shares, blends.sizes, blends.log_likelihood
+    shares, offered, sizes = events.mixture.shares, events.offered, blends.sizes
     n_patients, n_classes = shares.shape
-    lanes, bases, mixture, scratch = unseen.lanes, unseen.bases, unseen.mixture, unseen.scratch
-    filter_into(lanes, bases, mixture, scratch, fits[:1], blends.belief)
     for patient in range(n_patients):
         # Choosing the first by its share is symmetric: the pair's total does not change.
         one, point = 0, uniform(key, 3 * patient)
-        for k in range(n_classes - 1):
+        for k in range(n_classes):
+            offered[patient, k] = shares[patient, k]
             point -= shares[patient, k]
-            one += point >= 0
+            one += (point >= 0) & (k < n_classes - 1)
         other = one + 1 + int(uniform(key, 3 * patient + 1) * (n_classes - 1))
-        blends.pairs[patient, 0], blends.pairs[patient, 1] = one, other % n_classes
-        _exchange(shares[patient], blends.pairs[patient])
-    filter_into(lanes, bases, mixture, scratch, fits[1:], blends.belief)
-    for patient in range(n_patients):
-        one, other, own = blends.pairs[patient, 0], blends.pairs[patient, 1], classes[patient]
-        excess = (
-            sizes[one] - sizes[other] + sizes[n_classes] * (1.0 * (own == one) - (own == other))
+        other -= n_classes * (other >= n_classes)
+        offered[patient, one], offered[patient, other] = (
+            shares[patient, other],
+            shares[patient, one],
         )
-        gain = fits[1, patient] - fits[0, patient]
-        gain += excess * math.log(shares[patient, one] / shares[patient, other])
-        if not uniform(key, 3 * patient + 2) < math.exp(min(gain, 0.0)):
-            _exchange(shares[patient], blends.pairs[patient])
+        own = classes[patient]
+        excess = sizes[one] - sizes[other]
+        excess += sizes[n_classes] * (1.0 * (own == one) - (own == other))
+        events.hurdle[patient] = math.log(uniform(key, 3 * patient + 2))
+        if excess:
+            events.hurdle[patient] += excess * math.log(
+                shares[patient, one] / shares[patient, other]
+            )
 
 
 @inner

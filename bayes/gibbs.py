@@ -5,11 +5,14 @@ from numpy.random import Generator
 
 from treatwise.bayes.assignment import Assignment, Profiles
 from treatwise.bayes.blends import Blends
+from treatwise.bayes.emissions import Emissions
 from treatwise.bayes.hierarchy import Hierarchy
+from treatwise.bayes.kinds import Kinds
 from treatwise.bayes.pairing import arms, swapped
-from treatwise.bayes.paths import Emissions, Paths
 from treatwise.bayes.problem import Problem, Values
 from treatwise.bayes.sweep import Classes, sweep
+from treatwise.core.events import Events
+from treatwise.core.filtering import Bases, Mixture
 
 SWAP_EVERY = 20
 """At least this many sweeps pass between attempts to swap two classes within one arm."""
@@ -36,8 +39,19 @@ class Chain:
         self.patients, self.profiles = Assignment.of(problem), Profiles.of(problem, values)
         self.prior = Hierarchy.of(problem, values)
         moves = self.prior.counts[: self.prior.levels[1, 0]].reshape(values["transition"].shape)
-        has_stretches = len(problem.records.stretches) > 0
-        self.paths = Paths.of(problem, values, self.classes.start, moves) if has_stretches else None
+        draws = problem.draws({name: value[None] for name, value in values.items()})
+        evidence = problem.records.bases(draws).evidence[
+            : None if structure.emission_by_class else 1
+        ]
+        bases = Bases(self.classes.start, values["transition"], evidence.copy())
+        counts = Bases(self.classes.start_counts, moves, np.zeros(evidence.shape))
+        by_kind = len(problem.records.distinct) > 0 and not structure.mixed
+        self.kinds = Kinds.of(problem, bases, counts) if by_kind else None
+        self.events = None
+        if structure.whole:
+            shares = values.get("membership", np.ones((len(problem.records), 1)))
+            mixture = Mixture(np.zeros(len(shares), np.int64), shares)
+            self.events = Events.of(problem.records.stretches.lanes, mixture, bases, counts)
         self.emissions = Emissions.of(problem, values) if structure.hidden else None
         self.blends = Blends.of(problem, values) if structure.mixed else None
         self.arms = arms(problem.cohort) if structure.n_classes > 1 and not structure.mixed else []
@@ -50,7 +64,8 @@ class Chain:
             self.since_swap = 0
             self._try_swap(rng)
         observed = self.classes, self.patients, self.profiles, self.prior
-        return sweep(n_sweeps, tuning, *observed, self.paths, self.emissions, self.blends, rng)
+        unseen = self.kinds, self.events, self.emissions, self.blends
+        return sweep(n_sweeps, tuning, *observed, *unseen, rng)
 
     @property
     def values(self) -> Values:

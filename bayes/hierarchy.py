@@ -9,9 +9,9 @@ from numpy.random import Generator
 
 from treatwise.bayes.prior import PARENT_FLOOR, POOLED_ROW
 from treatwise.bayes.problem import Problem, Values
-from treatwise.bayes.variates import draw_dirichlet, new_key, uniform
+from treatwise.bayes.variates import draw_dirichlet
 from treatwise.core.arrays import Floats, Ints
-from treatwise.core.filtering import inner
+from treatwise.core.compiling import inner, new_key, uniform
 
 
 class Hierarchy(NamedTuple):
@@ -168,22 +168,35 @@ def _tell_parents(prior: Hierarchy, level: int, key: np.uint64) -> None:
 
 
 @inner
+def _parents_dominate(prior: Hierarchy) -> bool:
+    """Whether a transition row's parents are worth more moves than it has counts, on average."""
+    n_rows, excess = prior.levels[1, 0], 0.0
+    for which in range(prior.levels[1, 1]):
+        excess += n_rows * prior.strengths[which]
+    for row in range(n_rows):
+        for cell in range(prior.rows.shape[1]):
+            excess -= prior.counts[row, cell]
+    return excess > 0
+
+
+@inner
 def draw_rows(prior: Hierarchy, tuning: bool, relax: bool, rng: Generator) -> None:
     """Given the counts of moves, draw strengths going up the levels, and rows coming down.
 
-    Strengths move with the rows integrated out, which leaves no last rows to relax from. So a
-    relaxed draw moves the transition rows alone.
+    Going up integrates a level's rows out, which leaves none to relax from. So a relaxed draw holds
+    the strengths, and relaxes one level: the transition rows, or their parents if those dominate.
     """
-    n_levels, n_states = 1 if relax else len(prior.levels) - 1, prior.rows.shape[1]
+    top = int(_parents_dominate(prior)) if relax else len(prior.levels) - 2
     for row in range(prior.levels[1, 0], len(prior.rows)):
-        for cell in range(n_states):
+        for cell in range(prior.rows.shape[1]):
             prior.counts[row, cell] = 0.0
-    for level in range(n_levels):
-        if not relax and prior.levels[level + 1, 1] > prior.levels[level, 1]:
-            _draw_strengths(prior, level, tuning, rng)
+    for level in range(top):
+        if prior.levels[level + 1, 1] > prior.levels[level, 1]:
+            if not relax:
+                _draw_strengths(prior, level, tuning, rng)
             _tell_parents(prior, level, new_key(rng))
-    for level in range(n_levels - 1, -1, -1):
+    for level in range(top, -1, -1):
         for row in range(prior.levels[level, 0], prior.levels[level + 1, 0]):
-            for cell in range(n_states):
+            for cell in range(prior.rows.shape[1]):
                 prior.counts[row, cell] += _size(prior, level, row, cell)
-            draw_dirichlet(prior.rows[row], prior.counts[row], relax, rng)
+            draw_dirichlet(prior.rows[row], prior.counts[row], relax and level == top, rng)

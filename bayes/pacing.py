@@ -18,7 +18,10 @@ MOST_THIN = 400
 def seconds_per_sweep(problem: Problem) -> float:
     records, n_classes = problem.records, problem.structure.n_classes
     n_entries, n_states = records.design.nnz * (n_classes > 1), problem.fixed_counts.shape[-1]
-    per_class = n_entries + 2 * n_states**2 * int(records.stretches.lengths.sum())
+    if problem.structure.whole:
+        per_class = n_entries + 2 * n_states**2 * int(records.stretches.lengths.sum())
+    else:
+        per_class = n_entries + 12 * n_states**2 * int(records.distinct.lengths.sum())
     return 2e-5 + 0.6e-9 * n_classes * per_class + 1e-7 * n_classes * problem.fixed_counts.size
 
 

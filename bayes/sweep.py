@@ -1,14 +1,11 @@
 """The Gibbs sweep: draw what is latent given the parameters, then the parameters given that."""
 
 import math
-import zlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple
 
 from numpy.random import Generator
 
-from treatwise.bayes import assignment, blends, hierarchy, paths, variates
 from treatwise.bayes.assignment import (
     Assignment,
     Profiles,
@@ -16,14 +13,19 @@ from treatwise.bayes.assignment import (
     draw_profiles,
     tabulate_profiles,
 )
-from treatwise.bayes.blends import Blends, draw_memberships, exchange_shares, tabulate_pull
+from treatwise.bayes.blends import Blends, draw_memberships, offer_exchanges, tabulate_pull
+from treatwise.bayes.emissions import Emissions, draw_emissions
 from treatwise.bayes.hierarchy import Hierarchy, draw_rows
-from treatwise.bayes.paths import Emissions, Paths, draw_emissions, draw_paths
-from treatwise.bayes.variates import draw_dirichlet, new_key
-from treatwise.core import filtering
+from treatwise.bayes.kinds import Kinds, draw_gaps, tabulate_kinds
+from treatwise.bayes.variates import draw_dirichlet
 from treatwise.core.arrays import Floats
-from treatwise.core.filtering import filter_into, inner, kernel
+from treatwise.core.compiling import inner, kernel, new_key, version_of
+from treatwise.core.events import Events, draw_bases, draw_paths
+from treatwise.core.filtering import forward
 
+MIXED_ROUNDS = 3
+"""A mixed model's bases and shares are slow and cheap, so a sweep draws them this many times.
+It is odd because two relaxed draws from much the same counts undo each other."""
 RELAXED_RUN = 5
 """The most sweeps in a row that relax the transition rows, and so leave their parents be."""
 
@@ -68,13 +70,6 @@ def _count_moves(classes: Classes, totals: Floats, counts: Floats) -> None:
 
 
 @inner
-def _add_starts(classes: Classes, counts: Floats) -> None:
-    for k in range(len(counts)):
-        for state in range(counts.shape[1]):
-            classes.start_counts[k, state] += counts[k, state]
-
-
-@inner
 def _draw_starts(classes: Classes, relax: bool, rng: Generator) -> None:
     start, counts, n_tables = classes.start, classes.start_counts, classes.start_tables
     if not n_tables:
@@ -89,18 +84,7 @@ def _draw_starts(classes: Classes, relax: bool, rng: Generator) -> None:
             start[k, state] = start[k % n_tables, state]
 
 
-@inner
-def _tabulate_stretches(unseen: Paths, first_column: int, table: Floats) -> None:
-    of_stretches = unseen.log_likelihood
-    filter_into(
-        unseen.distinct, unseen.bases, unseen.one_basis, unseen.scratch, of_stretches, unseen.belief
-    )
-    for k in range(len(of_stretches)):
-        for stretch in range(of_stretches.shape[1]):
-            table[first_column + stretch, k] = max(of_stretches[k, stretch], -1e9)
-
-
-def _compile(sources: int) -> Callable[..., float]:
+def _compile(version: int) -> Callable[..., float]:
     @kernel
     def sweep(
         n_sweeps: int,
@@ -109,61 +93,76 @@ def _compile(sources: int) -> Callable[..., float]:
         patients: Assignment,
         profiles: Profiles,
         prior: Hierarchy,
-        unseen: Paths | None,
+        kinds: Kinds | None,
+        events: Events | None,
         emissions: Emissions | None,
         mixed: Blends | None,
         rng: Generator,
     ) -> float:
         """Sweep in place, and return the last log-likelihood. What is None is never compiled."""
         weight, totals, table = classes.weight, patients.totals, patients.table
-        n_classes, log_likelihood = len(weight), 0.0 * sources
-        for number in range(n_sweeps):
+        n_classes, log_likelihood = len(weight), 0.0 * version
+        n_rounds = 1 if mixed is None else MIXED_ROUNDS
+        for number in range(n_sweeps * n_rounds):
             # The first classes are drawn afresh, since a swap may have left the last ones behind.
             # So are the last parameters, so that recorded draws differ in spread as well as sign.
-            left = n_sweeps - 1 - number
-            relax_classes, relax = number > 0, left > 0
-            tabulate_profiles(profiles, weight, table)
+            left = n_sweeps * n_rounds - 1 - number
+            relax_classes, relax = number >= n_rounds, left > 0
+            opens, closes = number % n_rounds == 0, left % n_rounds == 0
             if mixed is None:
+                tabulate_profiles(profiles, weight, table)
                 _tabulate_moves(classes, prior.rows, table)
-                if unseen is not None and n_classes > 1:
-                    _tabulate_stretches(unseen, classes.first_stretch, table)
+                # With one class, whole records get their likelihood as their paths are drawn.
+                if kinds is not None and (events is None or n_classes > 1):
+                    tabulate_kinds(kinds, table)
                 log_likelihood = draw_classes(patients, relax_classes, new_key(rng))
                 for k in range(n_classes):
                     patients.joint[k] = classes.weight_prior + totals[k, 0]
                 draw_dirichlet(weight, patients.joint[:n_classes], relax, rng)
             _count_moves(classes, totals, prior.counts)
 
-            if unseen is not None:
+            if events is None:
+                if kinds is not None:
+                    draw_gaps(kinds, totals, rng)
+            else:
                 if mixed is None:
-                    for stretch in range(len(unseen.owner)):
-                        unseen.mixture.first[stretch] = patients.classes[unseen.owner[stretch]]
-                if mixed is not None and (number > 0 or not len(patients.extra)):
-                    exchange_shares(mixed, unseen, patients.classes, new_key(rng))
-                of_paths = draw_paths(unseen, rng)
-                _add_starts(classes, unseen.counts.start)
-                if emissions is not None:
-                    draw_emissions(emissions, unseen, relax, rng)
-                if n_classes == 1:
-                    log_likelihood += of_paths
-                if mixed is not None:
-                    log_likelihood, usage = of_paths, unseen.usage
+                    for patient in range(len(patients.classes)):
+                        events.mixture.first[patient] = patients.classes[patient]
+                elif patients.classes[0] >= 0 or not len(patients.extra):
+                    offer_exchanges(mixed, events, patients.classes, new_key(rng))
+                if opens:
+                    of_paths = draw_paths(events, new_key(rng))
+                    if n_classes == 1:
+                        log_likelihood += of_paths
+                    if mixed is not None:
+                        log_likelihood = of_paths
+                draw_bases(events, new_key(rng))
+                if emissions is not None and closes:
+                    counts, evidence = events.counts.evidence, events.bases.evidence
+                    draw_emissions(emissions, counts, evidence, relax, rng)
+                if mixed is not None and closes:
                     if len(patients.extra):
-                        tabulate_pull(mixed.sizes, usage, patients.extra)
+                        tabulate_profiles(profiles, weight, table)
+                        tabulate_pull(mixed.sizes, events.usage, patients.extra)
                         draw_classes(patients, relax_classes, new_key(rng))
-                    shares = unseen.mixture.shares
-                    draw_memberships(mixed, usage, patients.classes, totals, shares, rng)
+                    shares = events.mixture.shares
+                    draw_memberships(mixed, events.usage, patients.classes, totals, shares, rng)
                     for k in range(n_classes):
                         weight[k] = mixed.sizes[k]
 
             rest = left % (RELAXED_RUN + 1) if len(prior.strengths) else left
             draw_rows(prior, tuning, rest > 0, rng)
             _draw_starts(classes, relax, rng)
-            draw_profiles(profiles, totals, relax, rng)
+            if closes:
+                draw_profiles(profiles, totals, relax, rng)
         return log_likelihood
 
     return sweep
 
 
-# Numba's cache notices changes to this file and to a closure, but not to the files that it calls.
-_CALLED = (assignment, blends, filtering, hierarchy, paths, variates)
-sweep = _compile(zlib.crc32(b"".join(Path(str(m.__file__)).read_bytes() for m in _CALLED)))
+sweep = _compile(
+    version_of(
+        *(draw_bases, draw_classes, draw_dirichlet, draw_emissions, draw_gaps),
+        *(draw_memberships, draw_rows, forward, new_key),
+    )
+)

@@ -11,24 +11,10 @@ import numpy as np
 from numpy.random import Generator
 
 from treatwise.core.arrays import Floats
-from treatwise.core.filtering import inner
+from treatwise.core.compiling import inner
 
 RELAXATION = -0.95
 """The correlation of a relaxed draw with the last one."""
-
-
-@inner
-def new_key(rng: Generator) -> np.uint64:
-    return np.uint64(rng.random() * 2.0**53) << np.uint64(11)
-
-
-@inner
-def uniform(key: np.uint64, index: int) -> float:
-    """One of a key's uniforms, by SplitMix64: unlike the generator's, a loop of them vectorises."""
-    bits = key + np.uint64(index) * np.uint64(0x9E3779B97F4A7C15)
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return float(np.int64((bits ^ (bits >> np.uint64(31))) >> np.uint64(11))) * 2.0**-53
 
 
 @inner

@@ -1,32 +1,20 @@
-"""The forward pass, and the two ways back from it: smoothing and sampling.
+"""The forward pass, and smoothing back from it.
 
 Records run side by side in blocks of `WIDTH` lanes, so that the innermost loops vectorise. The
 kernels see symbols and a table of evidence, never an emission model. Each record follows an
 average of consecutive bases, which covers one class (one share) and mixed membership alike.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from treatwise.core.arrays import Bools, Floats, Ints
+from treatwise.core.compiling import inner, kernel
 
 WIDTH = 64
 FEW_SYMBOLS = 8
 """Up to here, testing all lanes for each symbol in turn beats looking each lane's symbol up."""
-# Not all of fastmath: an impossible record must keep its log-likelihood of minus infinity.
-_OPTIONS: dict[str, Any] = {
-    "error_model": "numpy",
-    "fastmath": {"contract", "reassoc", "arcp", "nsz"},
-    "no_cfunc_wrapper": True,
-}
-_CALLED_FROM_PYTHON: dict[str, Any] = {"cache": True, "nogil": True, "_nrt": True}
-_CALLED_FROM_KERNELS: dict[str, Any] = {"no_cpython_wrapper": True, "_nrt": False}
-kernel = njit(**_OPTIONS, **_CALLED_FROM_PYTHON)
-inner = njit(**_OPTIONS, **_CALLED_FROM_KERNELS)
-"""For what only kernels call, and that allocates nothing: it has no way in from Python and counts
-no references, so it both compiles and runs much sooner."""
 
 
 class Lanes(NamedTuple):
@@ -75,8 +63,6 @@ class Scratch(NamedTuple):
     shares: Floats  # (share, lane)
     log_likelihood: Floats  # (lane,)
     likelihood: Floats  # (lane,), the part not yet moved to `log_likelihood`
-    masses: Floats  # (share, lane), of the basis being drawn
-    picked: Ints  # (lane,)
 
 
 def scratch_for(lanes: Lanes, bases: Bases, mixture: Mixture) -> Scratch:
@@ -91,8 +77,6 @@ def scratch_for(lanes: Lanes, bases: Bases, mixture: Mixture) -> Scratch:
         np.empty((mixture.shares.shape[1], WIDTH)),
         np.empty(WIDTH),
         np.empty(WIDTH),
-        np.empty((mixture.shares.shape[1], WIDTH)),
-        np.empty(WIDTH, np.int64),
     )
 
 
@@ -139,24 +123,6 @@ def smooth_records(
     )
     _smooth(lanes, bases, mixture, scratch_for(lanes, bases, mixture), weights, result)
     return result
-
-
-def sample_records(
-    lanes: Lanes, bases: Bases, mixture: Mixture, rng: np.random.Generator
-) -> tuple[Bases, Ints, float]:
-    """Draw a path of states for each record, and a basis for each start, move and emission.
-
-    Returns their counts, the uses of each basis (record, share), and the log-likelihood.
-    """
-    counts, usage = no_counts(bases), np.zeros(mixture.shares.shape, np.int64)
-    uniforms = rng.random(uniforms_needed(lanes, bases, mixture))
-    scratch = scratch_for(lanes, bases, mixture)
-    return counts, usage, sample_into(lanes, bases, mixture, scratch, uniforms, counts, usage)
-
-
-def uniforms_needed(lanes: Lanes, bases: Bases, mixture: Mixture) -> tuple[int, int, int]:
-    per_step = 1 if mixture.shares.shape[1] == 1 else 2 + (len(bases.evidence) > 1)
-    return len(lanes.symbol), per_step, WIDTH
 
 
 def no_counts(bases: Bases) -> Bases:
@@ -209,8 +175,19 @@ def _share_out(table: Floats, shares: Floats, slopes: Floats, counts: Floats, us
 
 
 @inner
-def _load_matrices(treatments: Ints, transition: Floats, work: Scratch) -> None:
+def load_mixture(records: Ints, mixture: Mixture, shift: int, work: Scratch) -> None:
+    for lane in range(WIDTH):
+        work.first[lane] = mixture.first[records[lane]] + shift
+    for j in range(len(work.shares)):
+        for lane in range(WIDTH):
+            work.shares[j, lane] = mixture.shares[records[lane], j]
+
+
+@inner
+def follow_treatments(treatments: Ints, transition: Floats, work: Scratch) -> None:
     """Refresh the lanes whose treatment has changed. An ended record stays where it is."""
+    if not _changes(treatments, work.loaded):
+        return
     matrix, loaded, first, shares = work.matrix, work.loaded, work.first, work.shares
     n_states = len(matrix)
     if treatments[0] >= 0 and _alike(treatments) and _alike(first):
@@ -263,7 +240,7 @@ def _load_evidence(symbols: Ints, tables: Floats, work: Scratch, step: int) -> N
 
 
 @inner
-def _forward(
+def forward(
     lanes: Lanes, block: int, bases: Bases, mixture: Mixture, shift: int, work: Scratch
 ) -> int:
     """Filter one block into `work`, by the scaled forward pass, and return its number of steps."""
@@ -272,14 +249,11 @@ def _forward(
     top, n_states = lanes.block_rows[block], len(matrix)
     n_steps = lanes.block_rows[block + 1] - top
     records, first, shares, opens = lanes.record[block], work.first, work.shares, True
+    load_mixture(records, mixture, shift, work)
     for lane in range(WIDTH):
-        first[lane] = mixture.first[records[lane]] + shift
         opens &= lanes.opens[records[lane]]
     for lane in range(WIDTH):
         work.loaded[lane], likelihood[lane], log_likelihood[lane] = -2, 1.0, 0.0
-    for j in range(len(shares)):
-        for lane in range(WIDTH):
-            shares[j, lane] = mixture.shares[records[lane], j]
     if opens and _alike(first):
         _blend(bases.start[first[0] :], shares, belief[0])
     else:
@@ -292,9 +266,7 @@ def _forward(
 
     for step in range(n_steps):
         if step > 0:
-            given = lanes.treatment[top + step - 1]
-            if _changes(given, work.loaded):
-                _load_matrices(given, bases.transition, work)
+            follow_treatments(lanes.treatment[top + step - 1], bases.transition, work)
             for target in range(n_states):
                 after = belief[step, target]
                 for lane in range(WIDTH):
@@ -340,7 +312,7 @@ def filter_into(
 ) -> None:
     for shift in range(len(log_likelihood)):
         for block in range(len(lanes.record)):
-            last = _forward(lanes, block, bases, mixture, shift, work) - 1
+            last = forward(lanes, block, bases, mixture, shift, work) - 1
             for lane in range(WIDTH):
                 record = lanes.record[block, lane]
                 log_likelihood[shift, record] = work.log_likelihood[lane]
@@ -463,7 +435,7 @@ def _smooth(
     for shift in range(len(weights)):
         for block in range(len(lanes.record)):
             top, n_used = lanes.block_rows[block], min(WIDTH, n_records - block * WIDTH)
-            n_steps = _forward(lanes, block, bases, mixture, shift, work)
+            n_steps = forward(lanes, block, bases, mixture, shift, work)
             uses.fill(0.0)
             later.fill(0.0)
             for lane in range(n_used):
@@ -485,7 +457,7 @@ def _smooth(
                 if _changes(given, work.loaded):
                     _bank_moves(given, bases.transition, work, flow, counts.transition, uses)
                     if step > 0:
-                        _load_matrices(given, bases.transition, work)
+                        follow_treatments(given, bases.transition, work)
                 if step == 0:
                     break
                 rescale = work.rescale[step]
@@ -509,97 +481,3 @@ def _smooth(
             for j in range(len(shares)):
                 for lane in range(n_used):
                     result.usage[records[lane], j] += uses[j, lane]
-
-
-@inner
-def _pick(masses: Floats, uniforms: Floats, picked: Ints) -> None:
-    """Draw an option in each lane from (option, lane) masses, which become running totals."""
-    for option in range(1, len(masses)):
-        running, before = masses[option], masses[option - 1]
-        for lane in range(WIDTH):
-            running[lane] += before[lane]
-    total = masses[len(masses) - 1]
-    for lane in range(WIDTH):
-        picked[lane] = 0
-    for option in range(len(masses) - 1):
-        running = masses[option]
-        for lane in range(WIDTH):
-            picked[lane] += uniforms[lane] * total[lane] >= running[lane]
-
-
-@inner
-def _credit(
-    table: Floats, cells: Ints, work: Scratch, uniforms: Floats, counts: Floats, uses: Ints
-) -> None:
-    """Draw which basis produced each lane's cell of a (basis, cell) table; skip negative cells."""
-    first, shares = work.first, work.shares
-    if len(shares) == 1 or len(table) == 1:
-        for lane in range(WIDTH):
-            if cells[lane] >= 0:
-                counts[min(first[lane], len(table) - 1), cells[lane]] += 1
-        return
-    masses, picked = work.masses, work.picked
-    for j in range(len(shares)):
-        for lane in range(WIDTH):
-            masses[j, lane] = shares[j, lane] * table[first[lane] + j, max(cells[lane], 0)]
-    _pick(masses, uniforms, picked)
-    for lane in range(WIDTH):
-        if cells[lane] >= 0:
-            counts[first[lane] + picked[lane], cells[lane]] += 1
-            uses[picked[lane], lane] += 1
-
-
-@kernel
-def sample_into(
-    lanes: Lanes,
-    bases: Bases,
-    mixture: Mixture,
-    work: Scratch,
-    uniforms: Floats,
-    counts: Bases,
-    usage: Ints,
-) -> float:
-    belief, matrix = work.belief, work.matrix
-    n_states, n_bases, n_tables = len(matrix), len(bases.start), len(bases.evidence)
-    moves, move_counts = (
-        bases.transition.reshape(n_bases, -1),
-        counts.transition.reshape(n_bases, -1),
-    )
-    emits, emit_counts = bases.evidence.reshape(n_tables, -1), counts.evidence.reshape(n_tables, -1)
-    for_move, for_emission = min(1, uniforms.shape[1] - 1), uniforms.shape[1] - 1
-    masses, uses = np.empty((n_states, WIDTH)), np.empty(work.shares.shape, np.int64)
-    now, after = np.empty(WIDTH, np.int64), np.empty(WIDTH, np.int64)
-    cells = np.full(WIDTH, -1, np.int64)
-    log_likelihood = 0.0
-    for block in range(len(lanes.record)):
-        top, n_used = lanes.block_rows[block], min(WIDTH, len(usage) - block * WIDTH)
-        n_steps = _forward(lanes, block, bases, mixture, 0, work)
-        uses.fill(0)
-        cells.fill(-1)
-        for step in range(n_steps - 1, -1, -1):
-            row, last = top + step, step == n_steps - 1
-            given, symbols = lanes.treatment[row], lanes.symbol[row]
-            now, after = after, now
-            if not last and _changes(given, work.loaded):
-                _load_matrices(given, bases.transition, work)
-            for state in range(n_states):
-                for lane in range(WIDTH):
-                    onward = 1.0 if last else matrix[state, after[lane], lane]
-                    masses[state, lane] = belief[step, state, lane] * onward
-            _pick(masses, uniforms[row, 0], now)
-            if not last:
-                for lane in range(n_used):
-                    cells[lane] = (given[lane] * n_states + now[lane]) * n_states + after[lane]
-                _credit(moves, cells, work, uniforms[row + 1, for_move], move_counts, uses)
-            for lane in range(n_used):
-                cells[lane] = symbols[lane] * n_states + now[lane]
-            _credit(emits, cells, work, uniforms[row, for_emission], emit_counts, uses)
-
-        for lane in range(n_used):
-            cells[lane] = now[lane] if lanes.opens[lanes.record[block, lane]] else -1
-        _credit(bases.start, cells, work, uniforms[top, for_move], counts.start, uses)
-        for lane in range(n_used):
-            log_likelihood += work.log_likelihood[lane]
-            for j in range(len(uses)):
-                usage[lanes.record[block, lane], j] = uses[j, lane]
-    return log_likelihood

@@ -16,7 +16,8 @@ from treatwise.core.conditioning import memberships, records_for
 from treatwise.core.covariates import CovariateSchema
 from treatwise.core.draws import Draws, Fit
 from treatwise.core.errors import InputError
-from treatwise.core.filtering import sample_records
+from treatwise.core.events import Events, sample_records
+from treatwise.core.filtering import no_counts
 from treatwise.core.mixtures import AVERAGED
 from treatwise.core.records import Records
 from treatwise.inference.blending import Blend, best_shares
@@ -137,15 +138,16 @@ def _sample_shares(draws: Draws, records: Records, rng: np.random.Generator) -> 
         draw, pull = draws[number], draws.pull[number]
         base = draws.concentration[number] * draws.weight[number]
         own_class = records.by_covariates(draw)
-        bases = Blend(draw, shares).bases(records)
+        blend = Blend(draw, shares)
+        bases = blend.bases(records)
+        events = Events.of(records.stretches.lanes, blend.mixture, bases, no_counts(bases))
+        shares, uses = events.mixture.shares, events.usage
         for _ in range(SWEEPS_PER_DRAW if number else WARM_UP):
-            _, uses, _ = sample_records(
-                records.stretches.lanes, bases, Blend(draw, shares).mixture, rng
-            )
+            sample_records(events, rng)
             evidence = gammaln(base + pull + uses) - gammaln(base + uses)
             evidence -= gammaln(base + pull) - gammaln(base)
             own = choose(rng, softmax(np.log(own_class + 1e-300) + evidence, axis=1))
-            shares = dirichlet(rng, base + pull * corner[own] + uses)
+            shares[:] = dirichlet(rng, base + pull * corner[own] + uses)
         # Gibbs sweeps are slow to leave a corner, which a proposal from the prior does at once.
         proposed = dirichlet(rng, base + pull * corner[choose(rng, own_class)])
         gain = Blend(draw, proposed).log_likelihoods(records)

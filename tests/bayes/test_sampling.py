@@ -22,6 +22,7 @@ from treatwise.core.conditioning import condition
 from treatwise.core.errors import InputError
 from treatwise.core.mixtures import take_classes
 from treatwise.core.simulation import random_world, simulate
+from treatwise.inference.counts import expected_counts
 from treatwise.inference.labels import class_order
 from treatwise.inference.structure import Structure
 
@@ -106,6 +107,26 @@ def test_the_sweep_the_model_and_the_filter_share_one_likelihood(hidden):
 
     assert Chain(problem, start).advance(1, False, rng) == pytest.approx(expected)
     assert in_pymc == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("n_patients", [30, 3000])
+def test_states_drawn_for_missed_visits_average_to_the_expected_counts(n_patients):
+    world = random_world(1, 3, 2, seed=4)
+    cohort = simulate(world, n_patients, 6, switching=0.3, missed=0.3, seed=4).cohort
+    cohort.outcome[cohort.offsets[:-1:5]] = -1
+    problem, rng = problem_of(cohort, Prior(rows="flat"), n_classes=1), np.random.default_rng(0)
+    truth = {"start": world.start[0], "transition": world.transition[0]}
+    expected = expected_counts(problem.records, world)[0]
+
+    drawn = []
+    for _ in range(300):
+        chain = Chain(problem, truth)
+        chain.advance(1, False, rng)
+        # The sweep leaves the flat prior's one pseudo-count in each cell.
+        drawn.append(np.append(chain.classes.start_counts, chain.prior.counts) - 1)
+    error = np.std(drawn, axis=0) / np.sqrt(len(drawn)) + 1e-2
+    misses = np.mean(drawn, axis=0) - np.append(expected.start, expected.transition)
+    assert (np.abs(misses) < 4 * error).all()
 
 
 def test_impossible_moves_never_happen_and_unseen_ones_may():

@@ -9,7 +9,8 @@ from scipy import stats
 from treatwise.core.cohort import Cohort
 from treatwise.core.conditioning import condition, log_score, memberships
 from treatwise.core.errors import InputError
-from treatwise.core.filtering import Mixture, sample_records, smooth_records
+from treatwise.core.events import Events, sample_records
+from treatwise.core.filtering import Mixture, filter_records, no_counts, smooth_records
 from treatwise.core.mixtures import as_classes, stack
 from treatwise.core.records import Records
 from treatwise.core.simulation import random_world, simulate
@@ -85,13 +86,30 @@ def test_sampled_counts_average_to_the_expected_ones(mixed_case):
     records, bases, mixture = mixed_case
     lanes, rng = records.stretches.lanes, np.random.default_rng(0)
     expected = smooth_records(lanes, bases, mixture, np.ones((1, 70)))
-    samples = [sample_records(lanes, bases, mixture, rng) for _ in range(3000)]
+    samples = [Events.of(lanes, mixture, bases, no_counts(bases)) for _ in range(3000)]
+    log_likelihoods = [sample_records(events, rng) for events in samples]
 
-    drawn = [*zip(*(counts for counts, _, _ in samples), strict=True), [s[1] for s in samples]]
+    drawn = zip(*([*events.counts, events.usage] for events in samples), strict=True)
     for values, mean in zip(drawn, [*expected.counts, expected.usage], strict=True):
         error = np.sqrt((np.var(values, axis=0) + 1e-3) / len(samples))
         assert (np.abs(np.mean(values, axis=0) - mean) < 4.5 * error).all()
-    assert samples[0][2] == pytest.approx(expected.log_likelihood.sum())
+    assert log_likelihoods[0] == pytest.approx(expected.log_likelihood.sum())
+
+
+def test_offered_shares_are_taken_up_by_their_likelihood_given_the_path():
+    world = random_world(2, 3, 2, mixed=True, seed=2)
+    records = Records.of(simulate(world, 70, 300, switching=0.2, seed=2).cohort, whole=True)
+    lanes, bases, rng = records.stretches.lanes, records.bases(world), np.random.default_rng(0)
+    held, offered = (Mixture(np.zeros(70, int), rng.dirichlet([1, 1], 70)) for _ in range(2))
+    before, after = (filter_records(lanes, bases, each)[0][0] for each in (held, offered))
+    events = Events.of(lanes, held._replace(shares=held.shares.copy()), bases, no_counts(bases))
+    generous = rng.random(70) < 0.5
+    events.offered[:], events.hurdle[:] = offered.shares, after - before + 1e-6 * (0.5 - generous)
+
+    sample_records(events, rng)
+
+    expected = np.where(generous[:, None], offered.shares, held.shares)
+    np.testing.assert_array_equal(events.mixture.shares, expected)
 
 
 def test_a_record_of_ten_thousand_steps_matches_hmmlearn():
