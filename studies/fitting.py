@@ -28,8 +28,8 @@ if TYPE_CHECKING:
 
 LEAST_WEIGHT = 0.2
 """Another number of classes joins the draws once it has this much of the weight."""
-FEW_OUTCOMES = 5000
-"""With fewer, held-out scores often miss real classes, and one class makes ranges too narrow."""
+FEW_OUTCOMES, ENOUGH_CLASSES = 5000, 3
+"""With fewer outcomes, held-out scores often miss real classes, which makes ranges too narrow."""
 RUNNERS: dict[str, Runner] = {"gibbs": run_gibbs, "nuts": run_nuts, "em": run_shortcut}
 
 
@@ -155,14 +155,14 @@ def fit_study(
     subtypes = _subtypes(study, cohort)
     if like is not None:
         # A dropout is moved straight to the worst state, whatever real patients can do.
-        structure, scores, weights = replace(structure, impossible=()), None, like.weights
+        structure, scores = replace(structure, impossible=()), None
+        weights = {n_classes: weight for n_classes, weight in like.weights.items() if weight}
     elif model.classes == 1:
         scores, weights = None, {1: 1.0}
     else:
         candidates = range(1, model.max_classes + 1) if model.classes == "auto" else [model.classes]
         scores = cross_validate(structure, cohort, candidates, rng)
-        small = bool((cohort.outcome >= 0).sum() < FEW_OUTCOMES)
-        weights = _weights(scores, model, small, rng)
+        weights = _weights(scores, model, cohort, rng)
     posteriors = {
         n_classes: sample_model(
             cohort,
@@ -204,24 +204,23 @@ def _subtypes(study: Study, cohort: Cohort) -> "SubtypeShares | None":
 
 
 def _weights(
-    scores: ClassScores, model: Model, small: bool, rng: np.random.Generator
+    scores: ClassScores, model: Model, cohort: Cohort, rng: np.random.Generator
 ) -> dict[int, float]:
     """Pseudo-Bayesian model averaging, over the sampling error of the held-out scores.
 
-    The chosen number comes first. One that the study names keeps at least half of the weight. In a
-    `small` cohort the next number takes one class's weight: the prior lets its classes coincide.
+    The chosen number comes first. One that the study names keeps at least half of the weight.
     """
+    chosen = scores.chosen if model.classes == "auto" else model.classes
+    if (cohort.outcome >= 0).sum() < FEW_OUTCOMES:
+        # Spare classes carry the doubt instead: the prior lets them coincide, or stay empty.
+        return {chosen: 0.0} | {max(chosen, min(ENOUGH_CLASSES, scores.candidates[-1])): 1.0}
     gains = scores.scores - scores.scores[0]
     spread = np.atleast_2d(np.cov(gains, bias=True)) * gains.shape[1]
     totals = rng.multivariate_normal(gains.sum(axis=1), spread, 2000, check_valid="ignore")
     shares = normalised(np.exp(totals - totals.max(axis=1, keepdims=True))).mean(axis=0)
     weights = dict(zip(scores.candidates, shares.tolist(), strict=True))
-    chosen = scores.chosen if model.classes == "auto" else model.classes
     if model.classes != "auto":
         weights[chosen] = max(weights[chosen], weights[1])
-    if small and len(weights) > 1:
-        weights[scores.candidates[1]] += weights[1]
-        weights[1] = 0.0
     least = min(LEAST_WEIGHT, max(weights.values()))
     kept = {chosen: weights[chosen]} | {n: w for n, w in weights.items() if w >= least}
     return {n: weight / sum(kept.values()) for n, weight in kept.items()}
