@@ -29,7 +29,7 @@ def arms(cohort: Cohort) -> list[Ints]:
     acting[1:] &= (cohort.treatment[1:] != cohort.treatment[:-1]) | ~acting[:-1]
     steps = np.flatnonzero(acting)
     had = np.zeros((len(cohort), len(cohort.treatments)), np.float32)
-    had[np.searchsorted(cohort.offsets, steps, side="right") - 1, cohort.treatment[steps]] = 1
+    had[cohort.owners(steps), cohort.treatment[steps]] = 1
     both = had.T @ had
     linked = both > 0.05 * np.maximum.outer(both.diagonal(), both.diagonal())
     n_arms, arm = sparse.csgraph.connected_components(linked)

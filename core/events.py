@@ -5,13 +5,14 @@ record's likelihood is a plain product, so bases and shares can be drawn again w
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.random import Generator
 
 from treatwise.core.arrays import Floats, Ints
-from treatwise.core.compiling import inner, kernel, new_key, uniform
+from treatwise.core.compiling import inner, kernel, new_key, uniform, version_of
 from treatwise.core.filtering import (
     WIDTH,
     Bases,
@@ -74,12 +75,18 @@ class Events(NamedTuple):
         )
 
 
-@kernel
-def sample_records(events: Events, rng: Generator) -> float:
-    """Draw paths and bases, adding to `counts` and filling `usage`; return the log-likelihood."""
-    log_likelihood = draw_paths(events, new_key(rng))
-    draw_bases(events, new_key(rng))
-    return log_likelihood
+def _compile(version: int) -> Callable[[Events, Generator], float]:
+    @kernel
+    def sample_records(events: Events, rng: Generator) -> float:
+        """Draw paths and bases into `counts` and `usage`, and return the log-likelihood."""
+        log_likelihood = draw_paths(events, new_key(rng)) + 0.0 * version
+        draw_bases(events, new_key(rng))
+        return float(log_likelihood)
+
+    return sample_records
+
+
+sample_records = _compile(version_of(forward, new_key))
 
 
 @inner

@@ -236,7 +236,7 @@ def _gaps(cohort: Cohort, first_state: bool, gaps: Gaps) -> Stretches:
     begins = np.flatnonzero(unseen & ~after_unseen)
     ends = np.flatnonzero(~unseen & after_unseen)
     begins = begins[np.searchsorted(begins, ends) - 1]
-    owner = np.searchsorted(cohort.offsets, ends, side="right") - 1
+    owner = cohort.owners(ends)
     opens = begins == cohort.offsets[owner]
     starts = np.where(opens, begins, begins - 1)
     kept = (gaps == "sum") & (first_state | ~opens)

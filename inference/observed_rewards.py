@@ -35,7 +35,7 @@ def with_observed_rewards(
     rewarded = ~np.isnan(cohort.reward) & (cohort.outcome >= 0)
     rewarded[cohort.offsets[:-1]] = False
     steps = np.flatnonzero(rewarded)
-    patient = np.searchsorted(cohort.offsets, steps, side="right") - 1
+    patient = cohort.owners(steps)
     reward, band = cohort.reward[steps], cohort.outcome[steps]
     n_seen = np.bincount(band, minlength=n_bands)
     overall_mean, overall_variance = (reward.mean(), reward.var()) if len(reward) else (0.0, 0.0)

@@ -60,9 +60,7 @@ class ClassScores:
 
 def manageable(cohort: Cohort, rng: np.random.Generator) -> Cohort:
     """The cohort, or a random sample that is large enough to find its classes."""
-    if len(cohort) <= MOST_PATIENTS:
-        return cohort
-    return cohort[np.sort(rng.choice(len(cohort), MOST_PATIENTS, replace=False))]
+    return cohort.at_most(MOST_PATIENTS, rng)
 
 
 def cross_validate(

@@ -60,7 +60,7 @@ def checked_start(structure: Structure, records: Records, start: Draws) -> Draws
 
 def clustered(cohort: Cohort, points: Floats, n_classes: int, rng: np.random.Generator) -> Floats:
     """Soft memberships from k-means on the patients' moves and their covariate `points`."""
-    from sklearn.cluster import KMeans
+    from treatwise.inference.clustering import k_means
 
     n_moves = len(cohort.states) ** 2
     patient, cell = cohort.moves()
@@ -69,9 +69,9 @@ def clustered(cohort: Cohort, points: Floats, n_classes: int, rng: np.random.Gen
     # Covariates count for less, because they may have nothing to do with the dynamics.
     scale = np.sqrt(moves.var(axis=0).sum() / max(4 * points.var(axis=0).sum(), 1e-12))
     traits = np.hstack([moves, min(scale, 1) * points, 1e-3 * rng.random((len(cohort), 1))])
-    means = KMeans(min(n_classes, len(cohort)), n_init=3, random_state=int(rng.integers(2**31)))
+    groups = k_means(traits, min(n_classes, len(cohort)), rng).labels_
     # EM could never raise a share from zero.
-    return 0.7 * np.eye(n_classes)[means.fit_predict(traits)] + 0.3 / n_classes
+    return 0.7 * np.eye(n_classes)[groups] + 0.3 / n_classes
 
 
 def random_starts(

@@ -19,7 +19,7 @@ from treatwise.robust.clinical_limits import experience
 from treatwise.robust.policy import Policy
 from treatwise.studies import appraisal
 from treatwise.studies.advisor import Advisor
-from treatwise.studies.decision import Decision, Settings
+from treatwise.studies.decision import Decision, check_decidable
 from treatwise.studies.economics import Economics
 from treatwise.studies.ranking import Comparison, interval
 from treatwise.studies.typical import typical_outcomes
@@ -47,11 +47,7 @@ class Analysis:
     @classmethod
     def of(cls, study: Study, cohort: Cohort, account: Account) -> Self:
         """Fit the model, again with dropouts in the worst state if there are any, and decide."""
-        rewards, settings = study.rewards(), Settings.of(study)
-        # Whatever is wrong with the prices or the rules must show before the long wait.
-        treatments = (*cohort.treatments, *study.derived)
-        rewards.inputs(cohort.states, treatments)
-        settings.limits(cohort.states, treatments)
+        check_decidable(study, cohort)
 
         from treatwise.studies.fitting import fit_study
         from treatwise.studies.safeguards import decide_safely

@@ -75,6 +75,13 @@ class Settings:
         )
 
 
+def check_decidable(study: Study, cohort: Cohort) -> None:
+    """Raise whatever is wrong with the prices or the rules, before the long wait for a fit."""
+    treatments = (*cohort.treatments, *study.derived)
+    study.rewards().inputs(cohort.states, treatments)
+    Settings.of(study).limits(cohort.states, treatments)
+
+
 class Strategy(NamedTuple):
     name: str
     kind: Kind

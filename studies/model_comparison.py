@@ -26,7 +26,7 @@ from treatwise.inference.selection import manageable
 from treatwise.inference.structure import Structure
 from treatwise.robust.evaluation import values
 from treatwise.studies.candidates import Candidate
-from treatwise.studies.decision import Decision, Settings
+from treatwise.studies.decision import Decision, check_decidable
 from treatwise.studies.fitting import StudyFit, structure_of, with_derived
 from treatwise.studies.held_out import FOLDS, LEVEL
 from treatwise.studies.ranking import Comparison
@@ -74,12 +74,10 @@ class ModelComparison:
     def of(
         cls, study: Study, cohort: Cohort, account: Account, candidates: Sequence[Candidate]
     ) -> Self:
-        rewards, settings, seed = study.rewards(), Settings.of(study), study.model.seed
-        # Whatever is wrong with the prices or the rules must show before the long wait.
-        rewards.inputs(cohort.states, (*cohort.treatments, *study.derived))
-        settings.limits(cohort.states, (*cohort.treatments, *study.derived))
+        check_decidable(study, cohort)
+        seed = study.model.seed
         sample = manageable(cohort, np.random.default_rng(seed))
-        exam = Examination.of(sample, rewards, settings.horizon, seed)
+        exam = Examination.of(sample, study.rewards(), study.decision.horizon, seed)
         _structure(study, candidates[0]).records(cohort)
 
         marks: dict[tuple[Method, str], Marks] = {}

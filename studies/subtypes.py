@@ -20,6 +20,7 @@ from treatwise.inference.lags import LagAnalysis
 from treatwise.inference.smoothing import GaussianSmoother
 from treatwise.inference.stability import Stability, measure_stability
 from treatwise.inference.subtypes import LEAST_PATIENTS, CurveSubtypes
+from treatwise.inference.threads import one_thread
 from treatwise.inference.trajectories import Trajectories, at_most
 from treatwise.studies.subtypes_model import SubtypeModel
 from treatwise.studies.subtypes_pairs import (
@@ -253,7 +254,8 @@ def _group(
         stability = measure_stability(smoother, subtypes, records[subtypes.sample_], rng)
     pictured = at_most(PICTURED, len(records), rng)
     layout = TSNE(perplexity=min(30, len(pictured) / 4), max_iter=500, random_state=settings.seed)
-    x, y = layout.fit_transform(subtypes.transform(curves[pictured])).T
+    with one_thread():
+        x, y = layout.fit_transform(subtypes.transform(curves[pictured])).T
     embedding = pd.DataFrame({"x": x, "y": y, "subtype": subtypes.labels_[pictured]})
     tests = across_groups({"subtype": subtypes.labels_}, scores.groups, enough, rng)
     return Grouping(model, stability, embedding, tests), model.assigned(everyone)
