@@ -3,13 +3,14 @@
 import numpy as np
 from numpy.random import Generator
 
-from treatwise.bayes.assignment import Assignment, Profiles
+from treatwise.bayes.assignment import Assignment
 from treatwise.bayes.blends import Blends
 from treatwise.bayes.emissions import Emissions
 from treatwise.bayes.hierarchy import Hierarchy
 from treatwise.bayes.kinds import Kinds
 from treatwise.bayes.pairing import arms, swapped
 from treatwise.bayes.problem import Problem, Values
+from treatwise.bayes.profiles import Profiles
 from treatwise.bayes.sweep import Classes, sweep
 from treatwise.core.events import Events
 from treatwise.core.filtering import Bases, Mixture
@@ -31,6 +32,7 @@ class Chain:
         self.classes = Classes(
             np.array(known["weight"]),
             float(problem.prior.class_weight),
+            np.empty(structure.n_classes),
             np.array(np.broadcast_to(known["start"], shape), order="C"),
             np.zeros(shape),
             {"given": 0, "shared": 1, "class": structure.n_classes}[structure.first_state],

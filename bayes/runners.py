@@ -44,6 +44,21 @@ class Trace:
             {str(name): stat.to_numpy() for name, stat in stats.items() if stat.ndim == 2},
         )
 
+    def followed_by(self, later: Self, n_draws: int) -> Self:
+        """`later`, which carried these chains on, after enough of their draws to make `n_draws`."""
+        had, missing = self.n_draws, n_draws - later.n_draws
+        kept = np.arange(missing) * had // max(missing, 1)
+
+        def joined(own: Values, others: Values) -> Values:
+            both = own.keys() & others.keys()
+            return {n: np.hstack([own[n][:, kept], others[n]]) for n in own if n in both}
+
+        return type(self)(joined(self.values, later.values), joined(self.stats, later.stats))
+
+    @property
+    def n_draws(self) -> int:
+        return int(self.values["transition"].shape[1])
+
     def last(self, chain: int) -> Values:
         return {name: np.array(array[chain, -1]) for name, array in self.values.items()}
 

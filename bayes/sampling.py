@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from treatwise.bayes.pacing import first_thin, longer_thin, patience, seconds_per_sweep
+from treatwise.bayes.pacing import NEARLY_RHAT, first_thin, longer_thin, patience, seconds_per_sweep
 from treatwise.bayes.posterior import Posterior
 from treatwise.bayes.prior import Prior
 from treatwise.bayes.problem import Problem
@@ -105,7 +105,8 @@ def sample_model(
     nuts = run is run_nuts
     tune = 500 if nuts else max(draws // 10, 50)
     per_thin = seconds_per_sweep(problem) * chains * (draws + tune) * (100 if nuts else 1)
-    sweeps, restarted = thin or (1 if nuts else first_thin(problem, per_thin)), False
+    sweeps, restarted = thin or (1 if nuts else first_thin(problem, starts[0], per_thin)), False
+    earlier, n_kept = None, 0
     while True:
         slow = per_thin * sweeps > 2
         n_cores = cores or (min(os.cpu_count() or 1, chains) if slow else 1)
@@ -115,8 +116,10 @@ def sample_model(
                 "would shorten it.",
                 stacklevel=2,
             )
-        schedule = Schedule(draws, tune, sweeps, n_cores, slow and sys.stderr.isatty())
+        schedule = Schedule(draws - n_kept, tune, sweeps, n_cores, slow and sys.stderr.isatty())
         trace = run(problem, starts, schedule, int(rng.integers(2**63)))
+        if earlier is not None and n_kept:
+            trace = earlier.followed_by(trace, draws)
         posterior = Posterior.of(problem, trace, sweeps)
         leaders = leaders_of(trace)
         if leaders != list(range(chains)) and not restarted:
@@ -127,4 +130,7 @@ def sample_model(
             )
             if sweeps == posterior.thin:
                 return posterior
+        # Chains that nearly agreed were past their warm-up, so their draws count, thinned to match.
+        settled = leaders == list(range(chains)) and posterior.convergence.max_rhat < NEARLY_RHAT
+        earlier, n_kept = trace, draws * posterior.thin // sweeps if settled else 0
         starts = [starts[leader] | trace.last(leader) for leader in leaders]

@@ -6,17 +6,12 @@ from typing import NamedTuple
 
 from numpy.random import Generator
 
-from treatwise.bayes.assignment import (
-    Assignment,
-    Profiles,
-    draw_classes,
-    draw_profiles,
-    tabulate_profiles,
-)
+from treatwise.bayes.assignment import Assignment, draw_classes
 from treatwise.bayes.blends import Blends, draw_memberships, offer_exchanges, tabulate_pull
 from treatwise.bayes.emissions import Emissions, draw_emissions
 from treatwise.bayes.hierarchy import Hierarchy, draw_rows
 from treatwise.bayes.kinds import Kinds, draw_gaps, tabulate_kinds
+from treatwise.bayes.profiles import Profiles, draw_profiles, tabulate_profiles
 from treatwise.bayes.variates import draw_dirichlet
 from treatwise.core.arrays import Floats
 from treatwise.core.compiling import inner, kernel, new_key, version_of
@@ -38,6 +33,7 @@ class Classes(NamedTuple):
 
     weight: Floats
     weight_prior: float
+    sizes: Floats
     start: Floats
     start_counts: Floats
     start_tables: int
@@ -117,8 +113,8 @@ def _compile(version: int) -> Callable[..., float]:
                     tabulate_kinds(kinds, table)
                 log_likelihood = draw_classes(patients, relax_classes, new_key(rng))
                 for k in range(n_classes):
-                    patients.joint[k] = classes.weight_prior + totals[k, 0]
-                draw_dirichlet(weight, patients.joint[:n_classes], relax, rng)
+                    classes.sizes[k] = classes.weight_prior + totals[k, 0]
+                draw_dirichlet(weight, classes.sizes, relax, rng)
             _count_moves(classes, totals, prior.counts)
 
             if events is None:
@@ -163,6 +159,6 @@ def _compile(version: int) -> Callable[..., float]:
 sweep = _compile(
     version_of(
         *(draw_bases, draw_classes, draw_dirichlet, draw_emissions, draw_gaps),
-        *(draw_memberships, draw_rows, forward, new_key),
+        *(draw_memberships, draw_profiles, draw_rows, forward, new_key),
     )
 )

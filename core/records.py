@@ -9,7 +9,7 @@ log-probability comes from the forward pass.
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Literal, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -17,7 +17,7 @@ from scipy import sparse
 from treatwise.core.arrays import Floats, Ints, offsets_of
 from treatwise.core.cohort import Cohort
 from treatwise.core.draws import Draws
-from treatwise.core.stretches import Stretches
+from treatwise.core.stretches import Stretches, in_blocks, side_by_side
 
 if TYPE_CHECKING:
     from treatwise.core.filtering import Bases, Mixture
@@ -26,6 +26,33 @@ type Gaps = Literal["sum", "skip"]
 
 # A stand-in for log(0) that keeps 0 * log(0) at 0 in matrix products.
 LOG_OF_ZERO = -1e30
+
+
+class DesignLanes(NamedTuple):
+    """A design's rows side by side. Block ``b`` owns ``block_rows[b]:block_rows[b + 1]``.
+
+    Indices are unsigned, which spares a kernel the check for negative ones.
+
+    patient        (block, lane)
+    column, value  (row, lane): a patient's entries, then zeros
+    """
+
+    patient: Ints
+    block_rows: Ints
+    column: Ints
+    value: Floats
+
+    @classmethod
+    def of(cls, design: sparse.csr_array) -> Self:
+        lengths = np.diff(design.indptr)
+        patient, block_rows = in_blocks(lengths)
+        layout = patient, block_rows, design.indptr, lengths
+        return cls(
+            patient.astype(np.uint32),
+            block_rows.astype(np.uint64),
+            side_by_side(design.indices, *layout, np.uint32(0)),
+            side_by_side(design.data, *layout, np.float64(0)),
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,6 +136,10 @@ class Records:
     @cached_property
     def transposed(self) -> sparse.csc_array:
         return self.design.T
+
+    @cached_property
+    def design_lanes(self) -> DesignLanes:
+        return DesignLanes.of(self.design)
 
     @cached_property
     def totals(self) -> Floats:

@@ -53,19 +53,12 @@ class Stretches:
 
     @cached_property
     def lanes(self) -> "Lanes":
-        """The stretches side by side, longest first, so that little of a block is padding."""
-        from treatwise.core.filtering import WIDTH, Lanes
+        from treatwise.core.filtering import Lanes
 
-        order = np.argsort(-self.lengths, kind="stable")
-        record = np.pad(order, (0, -len(order) % WIDTH), mode="edge").reshape(-1, WIDTH)
-        block_rows = offsets_of(self.lengths[record[:, 0]])
-        symbol = np.full((block_rows[-1], WIDTH), -1, np.int32)
-        treatment = np.full(symbol.shape, -1, np.int8)
-        for lane, held in enumerate(record.T):
-            lengths, starts = self.lengths[held], self.starts[held]
-            symbol[ranges(block_rows[:-1], lengths), lane] = self.symbol[ranges(starts, lengths)]
-            moves = self.treatment[ranges(starts, lengths - 1)]
-            treatment[ranges(block_rows[:-1], lengths - 1), lane] = moves
+        record, block_rows = in_blocks(self.lengths)
+        layout = record, block_rows, self.starts
+        symbol = side_by_side(self.symbol, *layout, self.lengths, np.int32(-1))
+        treatment = side_by_side(self.treatment, *layout, self.lengths - 1, np.int8(-1))
         return Lanes(symbol, treatment, block_rows, record, self.opens)
 
     def by_step(self, by_lane: Floats) -> Floats:
@@ -74,3 +67,27 @@ class Stretches:
         block, lane = np.divmod(place, by_lane.shape[-1])
         rows = ranges(self.lanes.block_rows[block], self.lengths)
         return by_lane[rows, :, np.repeat(lane, self.lengths)]
+
+
+def in_blocks(lengths: Ints) -> tuple[Ints, Ints]:
+    """Which run each (block, lane) holds, and the row at which each block begins.
+
+    The longest come first, so that little of a block is padding. The last one fills the last block.
+    """
+    from treatwise.core.filtering import WIDTH
+
+    order = np.argsort(-lengths, kind="stable")
+    held = np.append(order, order[-1:].repeat(-len(order) % WIDTH)).reshape(-1, WIDTH)
+    return held, offsets_of(lengths[held[:, 0]])
+
+
+def side_by_side(
+    flat: np.ndarray, held: Ints, block_rows: Ints, starts: Ints, lengths: Ints, fill: np.generic
+) -> np.ndarray:
+    """Lay runs of `flat` out as `in_blocks` placed them: (row, lane)."""
+    laid = np.full((block_rows[-1], held.shape[1]), fill)
+    for lane, runs in enumerate(held.T):
+        laid[ranges(block_rows[:-1], lengths[runs]), lane] = flat[
+            ranges(starts[runs], lengths[runs])
+        ]
+    return laid
