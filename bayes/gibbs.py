@@ -91,13 +91,18 @@ class Chain:
 
     def _try_swap(self, rng: Generator) -> None:
         """A Metropolis move with the classes summed out; plain sweeps never change the pairing."""
-        values = self.values
-        both = self.problem.draws({name: np.array([value] * 2) for name, value in values.items()})
+        values, problem = self.values, self.problem
+        both = problem.draws({name: np.array([value] * 2) for name, value in values.items()})
         one, other = rng.permutation(both.n_classes)[:2]
         arm = self.arms[rng.integers(len(self.arms))]
-        both.transition[1:] = swapped(both.transition[1:], (one, other), arm)
-        log_rows = np.log(both.transition + 1e-300).reshape(2, -1)
-        log_prior = log_rows @ self.prior.concentration().ravel()
-        before, after = log_prior + self.problem.records.classify(both)[1].sum(axis=0)
-        if -rng.standard_exponential() < after - before:
-            values["transition"][:] = both.transition[1]
+
+        def swap() -> None:
+            for name in values.keys() & {"transition", "drift"}:
+                values[name][:] = swapped(values[name][None], (one, other), arm)[0]
+
+        gain = -self.prior.log_density()
+        swap()
+        both.transition[1] = values["transition"]
+        before, after = problem.records.classify(both)[1].sum(axis=0)
+        if not -rng.standard_exponential() < gain + self.prior.log_density() + after - before:
+            swap()

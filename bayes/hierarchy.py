@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.random import Generator
+from scipy.special import gammaln
 
-from treatwise.bayes.prior import PARENT_FLOOR, POOLED_ROW
+from treatwise.bayes.prior import PARENT_FLOOR, POOLED_ROW, TREATMENT_DRIFT
 from treatwise.bayes.problem import Problem, Values
 from treatwise.bayes.variates import draw_dirichlet
 from treatwise.core.arrays import Floats, Ints
@@ -17,14 +18,15 @@ from treatwise.core.compiling import inner, new_key, uniform
 class Hierarchy(NamedTuple):
     """Every row of the shared prior in one table, each Dirichlet(fixed + strength x parent + ...).
 
-    The transitions come first, then the class and treatment rows if there are any, then the pooled
-    rows. A row's parents always come after it.
+    The transitions come first, then the rows between if there are any, then the pooled rows and the
+    treatments' drifts. A row's parents always come after it.
 
     rows, fixed, counts  (row, next_state); a parent's counts are what its children tell it
     parents              (row, parent)
     levels               (level + 1, 2): where each level's rows begin, and its strengths
     priors               (strength, 2): each one's median, and the spread of its logarithm
     strides              (strength,) of its Metropolis steps
+    relative             which strength is a multiple of the first, or -1
     """
 
     rows: Floats
@@ -35,34 +37,44 @@ class Hierarchy(NamedTuple):
     strengths: Floats
     priors: Floats
     strides: Floats
+    relative: int
 
     @classmethod
     def of(cls, problem: Problem, values: Values) -> Self:
         """Lay out `values`, which become views of the table."""
-        n_classes, n_treatments, n_states, _ = values["transition"].shape
-        possible = problem.fixed_counts[0] > 0
-        floors = {
+        n_states, possible = len(problem.drifts), problem.fixed_counts[0] > 0
+        floors: dict[str, Any] = {
             "transition": problem.fixed_counts,
             "class_row": PARENT_FLOOR * possible,
             "treatment_row": PARENT_FLOOR * possible,
+            "drift": PARENT_FLOOR,
             "pooled_row": POOLED_ROW * possible,
+            "treatment_drift": TREATMENT_DRIFT,
         }
         floors = {name: floor for name, floor in floors.items() if name in values}
         fixed = [np.broadcast_to(floor, values[name].shape) for name, floor in floors.items()]
         rows = _packed(values, list(floors)).reshape(-1, n_states)
-        names = [name for name in ("row_strength", "parent_strength") if name in values]
+        names = [n for n in ("row_strength", "drift_strength", "parent_strength") if n in values]
         strengths = _packed(values, names)
-        priors = np.vstack([np.empty((0, 2)), *map(problem.log_normal, names)])
 
-        row = np.arange(len(rows))
-        n_moves, first_pooled = n_classes * n_treatments * n_states, len(rows) - n_states
-        parents = np.tile(first_pooled + row[:, None] % n_states, 2)
-        levels = [(0, 0), (n_moves, problem.n_parents)]
-        if problem.n_parents == 2:
-            k, treatment, state = np.indices(values["transition"].shape[:3]).reshape(3, -1)
-            parents[:n_moves, 0] = n_moves + k * n_states + state
-            parents[:n_moves, 1] = n_moves + (n_classes + treatment) * n_states + state
-            levels.append((first_pooled, 3))
+        at, end = {}, 0
+        for name in floors:
+            at[name] = end + np.arange(values[name][..., 0].size).reshape(values[name].shape[:-1])
+            end += at[name].size
+        parents, moves = np.zeros((len(rows), 3), np.int64), at["transition"]
+        has_drift = "drift_strength" in values
+        levels = [(0, 0), (moves.size, problem.n_parents + has_drift)]
+        if problem.n_parents == 1:
+            parents[moves, 0] = at["pooled_row"]
+        elif problem.n_parents == 2:
+            parents[moves, 0], parents[moves, 1] = at["class_row"][:, None], at["treatment_row"]
+            parents[at["class_row"], 0] = parents[at["treatment_row"], 0] = at["pooled_row"]
+            levels.append((at["pooled_row"][0], len(strengths)))
+        if has_drift:
+            drift = at.get("drift", at["treatment_drift"])
+            parents[drift, 0] = at["treatment_drift"]
+            own = parents[moves, 0]
+            parents[moves, problem.n_parents] = np.where(problem.drifts, drift[..., None], own)
         return cls(
             rows,
             np.concatenate([part.reshape(-1, n_states) for part in fixed]),
@@ -70,15 +82,20 @@ class Hierarchy(NamedTuple):
             parents,
             np.array([*levels, (len(rows), len(strengths))]),
             strengths,
-            priors,
+            np.vstack([np.empty((0, 2)), *map(problem.log_normal, names)]),
             np.ones(len(strengths)),
+            problem.n_parents if has_drift else -1,
         )
 
-    def concentration(self) -> Floats:
-        """Of each transition row's prior: (row, next_state)."""
+    def log_density(self) -> float:
+        """Of the transition rows, given their parents."""
         n_moves, n_parents = self.levels[1]
-        parents = self.rows[self.parents[:n_moves, :n_parents]]
-        return self.fixed[:n_moves] + self.strengths[:n_parents] @ parents
+        strengths = self.strengths[:n_parents].copy()
+        strengths[np.arange(n_parents) == self.relative] *= self.strengths[:1]
+        sizes = self.fixed[:n_moves] + strengths @ self.rows[self.parents[:n_moves, :n_parents]]
+        possible = sizes > 0
+        cells = (sizes[possible] - 1) * np.log(self.rows[:n_moves][possible] + 1e-300)
+        return float((cells - gammaln(sizes[possible])).sum() + gammaln(sizes.sum(axis=1)).sum())
 
 
 def _packed(values: Values, names: Sequence[str]) -> Floats:
@@ -91,10 +108,15 @@ def _packed(values: Values, names: Sequence[str]) -> Floats:
 
 
 @inner
+def _strength(prior: Hierarchy, which: int) -> float:
+    return float(prior.strengths[which] * (prior.strengths[0] if which == prior.relative else 1.0))
+
+
+@inner
 def _size(prior: Hierarchy, level: int, row: int, cell: int) -> float:
     size, first = prior.fixed[row, cell], prior.levels[level, 1]
     for which in range(first, prior.levels[level + 1, 1]):
-        size += prior.strengths[which] * prior.rows[prior.parents[row, which - first], cell]
+        size += _strength(prior, which) * prior.rows[prior.parents[row, which - first], cell]
     return float(size)
 
 
@@ -142,17 +164,21 @@ def _tell_parents(prior: Hierarchy, level: int, key: np.uint64) -> None:
     first, n_parents = prior.levels[level, 1], prior.levels[level + 1, 1] - prior.levels[level, 1]
     used = 0
     for row in range(prior.levels[level, 0], prior.levels[level + 1, 0]):
-        one, other = prior.parents[row, 0], prior.parents[row, 1]
+        one, two, three = prior.parents[row, 0], prior.parents[row, 1], prior.parents[row, 2]
         for cell in range(prior.rows.shape[1]):
             size, count = _size(prior, level, row, cell), prior.counts[row, cell]
-            of_one = prior.strengths[first] * prior.rows[one, cell]
-            of_both = size - prior.fixed[row, cell] if n_parents > 1 else of_one
+            of_one = of_two = of_three = prior.strengths[first] * prior.rows[one, cell]
+            if n_parents > 1:
+                of_two = of_three = of_one + _strength(prior, first + 1) * prior.rows[two, cell]
+            if n_parents > 2:
+                of_three += _strength(prior, first + 2) * prior.rows[three, cell]
             early = int(min(count, 32 + 64 * size))
-            to_one = to_either = 0
+            to_one = to_two = to_three = 0
             for customer in range(early):
                 point = uniform(key, used + customer) * (size + customer)
                 to_one += point < of_one
-                to_either += point < of_both
+                to_two += point < of_two
+                to_three += point < of_three
             used += early
             # Once new tables are rare, leap to the next customer who might open one.
             seated = float(early)
@@ -161,10 +187,12 @@ def _tell_parents(prior: Hierarchy, level: int, key: np.uint64) -> None:
                 seated += math.floor(math.log1p(-uniform(key, used)) / math.log1p(-bound))
                 point = uniform(key, used + 1) * (size + seated) * bound
                 to_one += (seated < count) & (point < of_one)
-                to_either += (seated < count) & (point < of_both)
+                to_two += (seated < count) & (point < of_two)
+                to_three += (seated < count) & (point < of_three)
                 used, seated = used + 2, seated + 1
             prior.counts[one, cell] += to_one
-            prior.counts[other, cell] += to_either - to_one
+            prior.counts[two, cell] += to_two - to_one
+            prior.counts[three, cell] += to_three - to_two
 
 
 @inner
@@ -172,7 +200,7 @@ def _parents_dominate(prior: Hierarchy) -> bool:
     """Whether a transition row's parents are worth more moves than it has counts, on average."""
     n_rows, excess = prior.levels[1, 0], 0.0
     for which in range(prior.levels[1, 1]):
-        excess += n_rows * prior.strengths[which]
+        excess += n_rows * _strength(prior, which)
     for row in range(n_rows):
         for cell in range(prior.rows.shape[1]):
             excess -= prior.counts[row, cell]

@@ -10,7 +10,7 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 from scipy import sparse
 
-from treatwise.bayes.prior import PARENT_FLOOR, POOLED_ROW
+from treatwise.bayes.prior import PARENT_FLOOR, POOLED_ROW, TREATMENT_DRIFT
 from treatwise.bayes.problem import Problem
 from treatwise.core.arrays import Bools, ranges
 from treatwise.core.stretches import Stretches
@@ -58,7 +58,7 @@ def _priors(problem: Problem, options: dict[str, None]) -> Variables:
         add(f"{kind}_mean", pm.Normal, mu=location, sigma=scale)
         add(f"{kind}_sd", pm.TruncatedNormal, mu=0.0, sigma=scale, lower=least)
 
-    for name in ("row_strength", "parent_strength", "concentration", "pull"):
+    for name in ("row_strength", "drift_strength", "parent_strength", "concentration", "pull"):
         if name in dims:
             median, sigma = problem.log_normal(name).T
             add(name, pm.LogNormal, mu=np.log(median), sigma=sigma)
@@ -68,15 +68,22 @@ def _priors(problem: Problem, options: dict[str, None]) -> Variables:
     concentration: Any = problem.fixed_counts
     possible = concentration[0] > 0
     add_rows("pooled_row", POOLED_ROW, possible)
-    if problem.n_parents == 1:
-        concentration = concentration + variables["row_strength"][0] * variables["pooled_row"]
-    elif problem.n_parents == 2:
-        around = PARENT_FLOOR + variables["parent_strength"] * variables["pooled_row"]
+    add_rows("treatment_drift", TREATMENT_DRIFT)
+    own, drift = variables.get("pooled_row"), variables.get("treatment_drift")
+    if problem.n_parents == 2:
+        around = PARENT_FLOOR + variables["parent_strength"] * own
         add_rows("class_row", around, possible)
         add_rows("treatment_row", around, possible)
-        by_class = variables["row_strength"][0] * variables["class_row"][:, None]
-        concentration = concentration + by_class
-        concentration += variables["row_strength"][1] * variables["treatment_row"]
+        own = variables["class_row"][:, None]
+        concentration = concentration + variables["row_strength"][1] * variables["treatment_row"]
+        if drift is not None:
+            add_rows("drift", PARENT_FLOOR + variables["parent_strength"] * drift)
+            drift = variables["drift"]
+    if drift is not None:
+        drawn_to = pt.where(problem.drifts[:, None], drift[..., None, :], own)
+        own = own + variables["drift_strength"] * drawn_to
+    if problem.n_parents:
+        concentration = concentration + variables["row_strength"][0] * own
     add_rows("transition", concentration, possible)
 
     if "emission" in dims:

@@ -16,7 +16,7 @@ type LogNormal = tuple[float, float]
 """A log-normal prior: its median, and the standard deviation of its logarithm."""
 
 
-ROW_FLOOR, PARENT_FLOOR, POOLED_ROW = 0.05, 0.1, 0.5
+ROW_FLOOR, PARENT_FLOOR, POOLED_ROW, TREATMENT_DRIFT = 0.05, 0.1, 0.5, 1.0
 """Pseudo-counts that every possible move has at each level of the shared prior."""
 NORMAL_SCALE = 2.5
 """Of the Normal prior on a mean, and the half-Normal on a standard deviation."""
@@ -35,6 +35,8 @@ class Prior:
                      and the wide default gives real weight to "these treatments do not differ".
     treatment_strength, parent_strength
                      the same, of a treatment's row to each class, and of the pooled row to both
+    drift_strength   as a multiple of `class_strength`: the worth of where a treatment takes a class
+                     from any state, which pools a consistent effect. None leaves it out.
     class_weight     pseudo-patients in each class
     emission         pseudo-visits at which a hidden state shows its own band, beside one in each
     concentration    of mixed memberships: learned from this prior, or a number that is fixed for
@@ -48,6 +50,7 @@ class Prior:
     class_strength: LogNormal = (100.0, 3.5)
     treatment_strength: LogNormal = (3.0, 1.5)
     parent_strength: LogNormal = (3.0, 0.8)
+    drift_strength: LogNormal | None = (0.05, 2.5)
     class_weight: float = 2.0
     emission: float = 9.0
     concentration: LogNormal | float = (1.5, 0.75)

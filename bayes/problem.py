@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from treatwise.bayes.prior import Prior
-from treatwise.core.arrays import Floats, normalised
+from treatwise.core.arrays import Bools, Floats, normalised
 from treatwise.core.cohort import Cohort
 from treatwise.core.draws import DIMS, Draws
 from treatwise.core.records import Records
@@ -31,6 +31,13 @@ class Problem:
     @cached_property
     def n_parents(self) -> int:
         return len(self.prior.row_strengths(self.structure, self.cohort))
+
+    @cached_property
+    def drifts(self) -> Bools:
+        """The states whose rows follow their treatment's drift: those that rule out no move."""
+        wanted = self.prior.rows == "shared" and self.prior.drift_strength is not None
+        possible = (self.fixed_counts[0] > 0).all(axis=1)
+        return np.asarray(possible & wanted & (len(self.cohort.treatments) > 1))
 
     def log_normal(self, name: str) -> Floats:
         """The median and log-scale of a positive variable's prior, along the last axis."""
@@ -77,6 +84,10 @@ class Problem:
         if self.n_parents == 2:
             dims |= {"class_row": ("class", *row), "treatment_row": ("treatment", *row)}
             dims["parent_strength"] = ()
+        if self.drifts.any():
+            dims |= {"treatment_drift": ("treatment", "next_state"), "drift_strength": ()}
+            if self.n_parents == 2:
+                dims["drift"] = ("class", "treatment", "next_state")
         if structure.mixed:
             dims["membership"] = ("patient", "class")
         return dims
@@ -136,6 +147,9 @@ class Problem:
             "pooled_row": rows.mean(axis=(0, 1)),
             "class_row": rows.mean(axis=1),
             "treatment_row": rows.mean(axis=0),
+            "drift": rows.mean(axis=2),
+            "treatment_drift": rows.mean(axis=(0, 2)),
+            "drift_strength": np.array(0.2),
             # Weak to begin with, so that the first sweeps do not merge the classes.
             "row_strength": np.full(self.n_parents, 3.0),
             "parent_strength": np.array(3.0),

@@ -33,6 +33,7 @@ def watched(problem, values):
     """Quantities of every kind that do not depend on labels: (chain, draw, quantity)."""
     front = values["transition"].shape[:2]
     extras = [values[name] for name in ("row_strength", "parent_strength", "pooled_row")]
+    extras += [values[name] for name in ("drift_strength", "treatment_drift")]
     extras += [values[name] for name in ("concentration", "pull") if name in values]
     extras += [values[name].max(axis=2) for name in ("weight", "feature_sd", "level_probability")]
     flat = [extra.reshape(*front, -1) for extra in extras]
@@ -74,7 +75,10 @@ def test_gibbs_agrees_with_nuts(mixed, hidden):
     cohort = simulate(world, 60, 6, switching=0.3, missed=0.1, seed=1).cohort
     # NUTS cannot follow the default prior's widest funnels, where all rows are nearly equal.
     prior = Prior(
-        class_strength=(10.0, 0.7), treatment_strength=(3.0, 0.7), concentration=(3.0, 0.4)
+        drift_strength=(0.3, 0.7),
+        class_strength=(10.0, 0.7),
+        treatment_strength=(3.0, 0.7),
+        concentration=(3.0, 0.4),
     )
     settings = {"membership": "mixed" if mixed else "class", "hidden": hidden, "prior": prior}
     settings["draws"] = 2000 if mixed or hidden else 500

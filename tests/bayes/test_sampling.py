@@ -13,6 +13,7 @@ from treatwise.bayes.model import FREE, build_model
 from treatwise.bayes.pacing import longer_thin
 from treatwise.bayes.pairing import arms, rival_pairings, swapped
 from treatwise.bayes.posterior import flattened
+from treatwise.bayes.predictive import prior_values
 from treatwise.bayes.prior import Prior
 from treatwise.bayes.problem import Problem
 from treatwise.bayes.runners import Schedule, run_gibbs, run_gibbs_alone
@@ -127,6 +128,39 @@ def test_states_drawn_for_missed_visits_average_to_the_expected_counts(n_patient
     error = np.std(drawn, axis=0) / np.sqrt(len(drawn)) + 1e-2
     misses = np.mean(drawn, axis=0) - np.append(expected.start, expected.transition)
     assert (np.abs(misses) < 4 * error).all()
+
+
+@pytest.mark.parametrize("n_classes", [1, 2])
+@pytest.mark.parametrize("absorbing", [(), ("state 3",)])
+def test_the_sweep_and_the_model_share_one_prior_on_the_rows(n_classes, absorbing):
+    cohort = simulate(random_world(2, 3, 2, seed=3), 40, 1, seed=3).cohort
+    problem = problem_of(cohort, n_classes=n_classes, absorbing=absorbing)
+    model = build_model(problem, transformed=False)
+    drawn = prior_values(problem, model, 1, np.random.default_rng(0))
+    chain = Chain(problem, {name: value[0] for name, value in drawn.items()})
+    rows = model["transition" + FREE * bool(absorbing)]
+    point = {model[name]: value[0] for name, value in drawn.items()}
+    sizes = rows.owner.inputs[-1].eval(point, on_unused_input="ignore", mode="FAST_COMPILE")
+
+    free = 3 - len(absorbing)
+    pairs = zip(
+        *(a[:, :, :free].reshape(-1, 3) for a in (drawn["transition"][0], sizes)), strict=True
+    )
+    expected = sum(stats.dirichlet.logpdf(row, size) for row, size in pairs)
+    assert chain.prior.log_density() == pytest.approx(expected)
+
+
+def test_a_consistent_effect_is_pooled_across_states():
+    rows = np.full((2, 6, 6), 0.1) + 0.4 * np.eye(6)
+    rows[1] = 0.85 * rows[1] + 0.15 * np.eye(6)[0]
+    world = replace(random_world(1, 6, 2, seed=0), transition=rows[None, None])
+    cohort = simulate(world, 120, 6, seed=0).cohort
+
+    def error(prior):
+        found = fit(cohort, prior, thin=10, n_classes=1).draws.transition.mean(axis=(0, 1))
+        return np.linalg.norm(np.diff(found - rows, axis=0))
+
+    assert error(Prior()) < 0.7 * error(Prior(drift_strength=None))
 
 
 def test_impossible_moves_never_happen_and_unseen_ones_may():
