@@ -145,7 +145,10 @@ def _draw_strengths(prior: Hierarchy, level: int, tuning: bool, rng: Generator) 
     for which in range(prior.levels[level, 1], prior.levels[level + 1, 1]):
         before = prior.strengths[which]
         distance = math.log(before / prior.priors[which, 0])
-        leap = prior.strides[which] * (2 * rng.random() - 1)
+        # Far out the likelihood is flat, and only leaps as wide as the prior get across.
+        wide = rng.random() < 0.3
+        stride = 2 * prior.priors[which, 1] if wide else prior.strides[which]
+        leap = stride * (2 * rng.random() - 1)
         prior.strengths[which] = before * math.exp(leap)
         proposed = _evidence(prior, level)
         gain = proposed - evidence - leap * (distance + leap / 2) / prior.priors[which, 1] ** 2
@@ -154,7 +157,7 @@ def _draw_strengths(prior: Hierarchy, level: int, tuning: bool, rng: Generator) 
             evidence = proposed
         else:
             prior.strengths[which] = before
-        if tuning:
+        if tuning and not wide:
             prior.strides[which] *= 1.15 if accepted else 0.9
 
 

@@ -8,7 +8,7 @@ import math
 from treatwise.bayes.diagnostics import LEAST_ESS, MOST_RHAT, Convergence
 from treatwise.bayes.problem import Problem, Values
 
-HOPEFUL, HOPELESS = 8.0, 4.0
+HOPEFUL, HOPELESS = 12.0, 4.0
 """Roughly the most CPU seconds for a longer run: if it should then converge, and if not."""
 SLOW_MIXER = 15
 """How many times longer a model with hidden states or mixed membership may take."""

@@ -25,7 +25,7 @@ SIZES = {"small": (200, 8, 3), "large": (5_000, 12, 20)}
 RUNS = {"first": "small", "warm": "small", "large": "large"}
 COMMANDS = [
     "--help",
-    "init {in}/visits.csv --out {out}.toml --best low --randomised yes --outcome state",
+    "init {in}/scores.csv --out {out}.toml --outcome mood --best low --randomised no",
     "analyze {in}/study.toml --out {in}/results",
     "recommend {in}/results {in}/visits.csv --out {out}.csv",
     "demo --out {out}",

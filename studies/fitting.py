@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 LEAST_WEIGHT = 0.2
 """Another number of classes joins the draws once it has this much of the weight."""
-FEW_OUTCOMES, ENOUGH_CLASSES = 5000, 3
+FEW_OUTCOMES, ENOUGH_CLASSES = 5000, 4
 """With fewer outcomes, held-out scores often miss real classes, which makes ranges too narrow."""
 RUNNERS: dict[str, Runner] = {"gibbs": run_gibbs, "nuts": run_nuts, "em": run_shortcut}
 
