@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from joblib import Parallel, delayed
 
 from treatwise.bayes.gibbs import Chain
 from treatwise.bayes.problem import Problem, Values
@@ -96,12 +97,13 @@ def run_gibbs(problem: Problem, starts: list[Values], schedule: Schedule, seed: 
 
 
 def run_gibbs_alone(problem: Problem, starts: list[Values], schedule: Schedule, seed: int) -> Trace:
-    """The same chains in a plain loop, for studies that fit thousands of small cohorts."""
+    """The same chains without `pm.sample`, for studies that make many fits."""
     shape = (len(starts), schedule.draws)
     names = recorded(problem, schedule.draws * len(starts))
     values = {name: np.empty((*shape, *starts[0][name].shape)) for name in names}
     log_likelihood = np.empty(shape)
-    for number, rng in enumerate(np.random.default_rng(seed).spawn(len(starts))):
+
+    def run_chain(number: int, rng: np.random.Generator) -> None:
         rng.integers(2**30)  # as `pm.sample` does, so that both give the same draws
         chain = Chain(problem, starts[number])
         for _ in range(schedule.tune):
@@ -111,6 +113,11 @@ def run_gibbs_alone(problem: Problem, starts: list[Values], schedule: Schedule, 
             for name, value in chain.values.items():
                 if name in values:
                     values[name][number, draw] = value
+
+    # The sweep releases the interpreter's lock, so threads are enough.
+    Parallel(schedule.cores, require="sharedmem")(
+        delayed(run_chain)(*each) for each in enumerate(np.random.default_rng(seed).spawn(shape[0]))
+    )
     return Trace(values, {"log_likelihood": log_likelihood})
 
 

@@ -4,13 +4,14 @@
 
 Small is 200 simulated patients of 8 visits, or a POMDP of 3 states; large is 5,000 of 12, or 20
 states. Commands and functions each begin with empty caches and run in order, so a first run pays
-for whatever nothing above it has compiled. Peak memory needs Linux.
+for whatever nothing above it has compiled. A function's peak memory is what it adds to its
+process, and needs Linux.
 """
 
+import os
 import re
 import sys
 import tempfile
-import time
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -98,6 +99,10 @@ def time_commands(root: Path) -> Iterator[dict[str, object]]:
                 yield {"what": f"treatwise {name}", "run": run, "seconds": seconds, "GB": peak}
 
 
+def peak_gb() -> float:
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1e6
+
+
 def time_calls(root: Path) -> None:
     """Print a line for each call. It runs in a process of its own, with empty caches."""
     warnings.simplefilter("ignore")
@@ -113,11 +118,10 @@ def time_calls(root: Path) -> None:
         }
         for call in CALLS:
             Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-            began = time.process_time()
+            began, held = sum(os.times()[:4]), peak_gb()
             exec(call, names)
-            seconds = time.process_time() - began
-            peak = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]
-            print(re.sub(r"^\w+ = ", "", call), run, seconds, int(peak) / 1e6, sep="\t", flush=True)
+            seconds, added = sum(os.times()[:4]) - began, peak_gb() - held
+            print(re.sub(r"^\w+ = ", "", call), run, seconds, added, sep="\t", flush=True)
 
 
 def main() -> None:

@@ -70,7 +70,7 @@ def ours(workload: str, **settings: Any) -> dict[str, float]:
     summary = by_hand.summarise(
         workload, values, values["transition"], nothing, seconds - diagnosing
     )
-    return summary["population"] | {"seconds": seconds}
+    return summary["population"] | {"seconds": seconds, "own_rhat": fit.convergence.max_rhat}
 
 
 def theirs(workload: str, seed: int) -> dict[str, float]:

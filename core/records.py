@@ -178,11 +178,11 @@ class Records:
             evidence = draws.emission.reshape(-1, n_states, len(draws.bands)).swapaxes(1, 2)
         else:
             evidence = np.eye(n_states)[None]
-        return Bases(
-            np.ascontiguousarray(draws.start).reshape(-1, n_states),
-            np.ascontiguousarray(draws.transition).reshape(-1, *draws.transition.shape[2:]),
-            np.ascontiguousarray(evidence),
+        start, moves = (
+            each.reshape(-1, *each.shape[2:]) for each in (draws.start, draws.transition)
         )
+        # Kernels would be compiled again for an array that is strided or read-only.
+        return Bases(*(np.require(each, float, "CW") for each in (start, moves, evidence)))
 
     def filter_stretches(self, draws: Draws) -> tuple[Floats, Floats]:
         """Each distinct stretch's log-probability and last belief, by (draw x class)."""

@@ -40,7 +40,7 @@ type Method = Literal["posterior", "em"]
 LEAST_WEIGHT = 0.05
 """A model with less of the stacking weight than this is left out of the stack."""
 THIN = 3
-"""Sweeps per draw, doubled for hidden or mixed models. Predictions settle long before labels do."""
+"""Sweeps per draw, doubled for hidden classes. Predictions settle long before labels do."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -251,7 +251,8 @@ def _sampled(study: Study, candidate: Candidate, cohort: Cohort, draws: int = 50
         run_gibbs_alone,
         draws=model.draws or draws,
         chains=model.chains or 4,
-        thin=THIN * (1 + structure.whole),
+        thin=THIN * (1 + (structure.hidden and not structure.mixed)),
+        cores=model.cores,
         rng=np.random.default_rng([model.seed, *candidate.name.encode()]),
     )
 
