@@ -6,7 +6,7 @@ Costs are estimated from the model's size. Timing them would make draws depend o
 import math
 
 from treatwise.bayes.diagnostics import LEAST_ESS, MOST_RHAT, Convergence
-from treatwise.bayes.problem import Problem, Values
+from treatwise.bayes.problem import Problem
 
 HOPEFUL, HOPELESS = 12.0, 4.0
 """Roughly the most CPU seconds for a longer run: if it should then converge, and if not."""
@@ -14,8 +14,9 @@ SLOW_MIXER = 15
 """How many times longer a model with hidden states or mixed membership may take."""
 MOST_THIN = 400
 NEARLY_RHAT = 1.03
-CERTAIN, IN_DOUBT_THIN = 0.97, 3
-"""With less certainty than this of the average patient's class, begin with this many sweeps."""
+CLASS_THIN, HIDDEN_THIN = 3, 18
+"""With fewer sweeps to a draw, a small class's own rows seldom converge. Several classes always
+get the first; hidden states get the second where it is affordable."""
 
 
 def seconds_per_sweep(problem: Problem) -> float:
@@ -32,24 +33,15 @@ def patience(problem: Problem) -> int:
     return SLOW_MIXER if problem.structure.whole else 1
 
 
-def first_thin(problem: Problem, start: Values, seconds_per_thin: float) -> int:
+def first_thin(problem: Problem, seconds_per_thin: float) -> int:
     """Enough sweeps to outweigh the cost of recording a draw, and more where mixing is slow."""
     structure = problem.structure
     if structure.n_classes == 1 and not len(problem.records.stretches):
         wanted = 24 if problem.n_parents else 1
     else:
-        slowness = 6 if structure.hidden else 1
-        wanted = max(int(4e-4 / seconds_per_sweep(problem)), slowness * (1 + 2 * structure.mixed))
-    thin = max(min(wanted, int(patience(problem) * HOPELESS / seconds_per_thin)), 1)
-    # One or two sweeps relax too little to cross the posterior of classes that overlap.
-    return IN_DOUBT_THIN if thin < IN_DOUBT_THIN and _classes_overlap(problem, start) else thin
-
-
-def _classes_overlap(problem: Problem, start: Values) -> bool:
-    if problem.structure.whole or problem.structure.n_classes == 1:
-        return False
-    shares = problem.records.classify(problem.draws({n: value[None] for n, value in start.items()}))
-    return bool(shares[0].max(axis=1).mean() < CERTAIN)
+        wanted = max(int(4e-4 / seconds_per_sweep(problem)), HIDDEN_THIN * structure.hidden)
+    affordable = int(patience(problem) * HOPELESS / seconds_per_thin)
+    return max(min(wanted, affordable), CLASS_THIN if structure.n_classes > 1 else 1)
 
 
 def longer_thin(

@@ -105,7 +105,7 @@ def sample_model(
     nuts = run is run_nuts
     tune = 500 if nuts else max(draws // 10, 50)
     per_thin = seconds_per_sweep(problem) * chains * (draws + tune) * (100 if nuts else 1)
-    sweeps, restarted = thin or (1 if nuts else first_thin(problem, starts[0], per_thin)), False
+    sweeps, restarted = thin or (1 if nuts else first_thin(problem, per_thin)), False
     earlier, n_kept = None, 0
     while True:
         slow = per_thin * sweeps > 2
