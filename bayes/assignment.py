@@ -124,9 +124,9 @@ def _move_patients(patients: Assignment, block: int, n_used: int) -> None:
     design, totals = patients.design, patients.totals
     before, after, movers = patients.picks[0], patients.picks[1], patients.picks[2]
     n_movers = 0
-    for lane in range(n_used):
-        movers[n_movers] = lane
-        n_movers += after[lane] != before[lane]
+    for place in range(n_used):
+        movers[n_movers] = place
+        n_movers += after[place] != before[place]
     for mover in range(n_movers):
         lane = np.uint32(movers[mover])
         patients.classes[design.patient[block, lane]] = after[lane]

@@ -42,9 +42,8 @@ class Chain:
         self.prior = Hierarchy.of(problem, values)
         moves = self.prior.counts[: self.prior.levels[1, 0]].reshape(values["transition"].shape)
         draws = problem.draws({name: value[None] for name, value in values.items()})
-        evidence = problem.records.bases(draws).evidence[
-            : None if structure.emission_by_class else 1
-        ]
+        n_tables = structure.n_classes if structure.emission_by_class else 1
+        evidence = problem.records.bases(draws).evidence[:n_tables]
         bases = Bases(self.classes.start, values["transition"], evidence.copy())
         counts = Bases(self.classes.start_counts, moves, np.zeros(evidence.shape))
         by_kind = len(problem.records.distinct) > 0 and not structure.mixed

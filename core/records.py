@@ -182,7 +182,7 @@ class Records:
             each.reshape(-1, *each.shape[2:]) for each in (draws.start, draws.transition)
         )
         # Kernels would be compiled again for an array that is strided or read-only.
-        return Bases(*(np.require(each, float, "CW") for each in (start, moves, evidence)))
+        return Bases(*(np.require(each, float, ["C", "W"]) for each in (start, moves, evidence)))
 
     def filter_stretches(self, draws: Draws) -> tuple[Floats, Floats]:
         """Each distinct stretch's log-probability and last belief, by (draw x class)."""
