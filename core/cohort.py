@@ -151,6 +151,11 @@ class Cohort:
         return np.diff(self.offsets)
 
     @property
+    def steps(self) -> Ints:
+        """Each step's number in its own record, counted from 0: (step,)."""
+        return ranges(np.zeros(len(self), int), self.lengths)
+
+    @property
     def first_visit(self) -> Ints:
         """Each patient's first step with an outcome, counted from 0; -1 if there is none."""
         seen = np.append(np.flatnonzero(self.outcome >= 0), len(self.outcome))

@@ -77,10 +77,14 @@ def records_for(draws: Draws, cohort: Cohort) -> Records:
             f"{list(draws.treatments)}. Build their cohort with the model's labels."
         )
     places = np.array([*map(draws.treatments.index, cohort.treatments), UNTREATED], np.int8)
+    given = places[cohort.treatment]
+    if draws.breaks:
+        # To the likelihood, a treatment in another period is another treatment.
+        np.copyto(given, draws.timed(given, cohort.steps), "unsafe", where=given != UNTREATED)
     cohort = replace(
         cohort,
-        treatments=draws.treatments,
-        treatment=places[cohort.treatment],
+        treatments=draws.treatments * (len(draws.breaks) + 1),
+        treatment=given,
         covariates=cohort.covariates.described_by(draws.covariates),
     )
     scores = draws.score_mean is not None and cohort.score is not None

@@ -3,11 +3,12 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
 import numpy as np
 
-from treatwise.core.arrays import Floats, Ints
+from treatwise.core.arrays import Floats, Ints, normalised
 from treatwise.core.covariates import CovariateSchema
 
 if TYPE_CHECKING:
@@ -17,6 +18,7 @@ DIMS: dict[str, tuple[str, ...]] = {
     "weight": ("class",),
     "start": ("class", "state"),
     "transition": ("class", "treatment", "state", "next_state"),
+    "tilt": ("period", "state", "next_state"),
     "emission": ("class", "state", "band"),
     "score_mean": ("state",),
     "score_sd": ("state",),
@@ -46,6 +48,8 @@ class Draws:
     own class).
 
     bands      the outcomes that a visit can show; the same as `states` unless states are hidden
+    breaks     where moves change over follow-up, the steps at which a new period begins
+    tilt       what each period multiplies the odds of each move by; `transition` is their average
     emission   the chance of each band in each state; None where states are observed
     score_mean, score_sd
                of the raw score in each state, where hidden states emit it
@@ -61,9 +65,11 @@ class Draws:
     bands: tuple[str, ...]
     treatments: tuple[str, ...]
     covariates: CovariateSchema = field(default_factory=CovariateSchema)
+    breaks: tuple[int, ...] = ()
     weight: Floats
     start: Floats
     transition: Floats
+    tilt: Floats | None = None
     emission: Floats | None = None
     score_mean: Floats | None = None
     score_sd: Floats | None = None
@@ -93,7 +99,8 @@ class Draws:
             f"Draws({len(self)} draws, {self.n_classes} classes, "
             f"{'mixed' if self.mixed else 'class'} membership, "
             f"{'hidden' if self.hidden else 'observed'} states {list(self.states)}, "
-            f"treatments {list(self.treatments)})"
+            f"treatments {list(self.treatments)}"
+            f"{f', breaks {list(self.breaks)}' * bool(self.breaks)})"
         )
 
     @property
@@ -123,6 +130,31 @@ class Draws:
             return self.emission
         return np.broadcast_to(np.eye(len(self.states)), (*self.start.shape, len(self.bands)))
 
+    @cached_property
+    def timed_transition(self) -> Floats:
+        """Every period's matrices: (draw, class, period x treatment, state, next_state)."""
+        if self.tilt is None:
+            return self.transition
+        rows = normalised(self.transition[:, :, None] * self.tilt[:, None, :, None])
+        return rows.reshape(*self.weight.shape, -1, *rows.shape[-2:])
+
+    def period(self, step: int | Ints) -> Ints:
+        """The period of the move from `step` of a record. The last period never ends."""
+        return np.asarray(np.searchsorted(self.breaks, step, "right"))
+
+    def timed(self, treatment: Ints, step: int | Ints) -> Ints:
+        """Where `timed_transition` holds a treatment that is given at `step` of a record."""
+        return treatment + len(self.treatments) * self.period(step) if self.breaks else treatment
+
+    def transition_at(self, step: int) -> Floats:
+        """The matrices for the move from `step` of a record, shaped like `transition`."""
+        first = len(self.treatments) * int(self.period(step))
+        return self.timed_transition[:, :, first : first + len(self.treatments)]
+
+    def clock(self, step: int | Ints) -> Ints:
+        """The earliest step from which the future is the same as from `step`."""
+        return np.asarray(np.clip(step, 0, max(self.breaks, default=0)), np.int64)
+
     @property
     def arrays(self) -> dict[str, Any]:
         """The arrays that this model has, by name."""
@@ -130,11 +162,12 @@ class Draws:
 
     @property
     def coords(self) -> dict[str, list[Any]]:
-        """The labels along each axis of `DIMS`. Classes count from 1."""
+        """Labels for the axes of `DIMS`. Classes count from 1; a period goes by its first step."""
         n_bases = self.n_classes if self.blend is None else self.blend.shape[-1]
         return {
             "class": list(range(1, self.n_classes + 1)),
             "basis": list(range(1, n_bases + 1)),
+            "period": [0, *self.breaks],
             "treatment": list(self.treatments),
             "state": list(self.states),
             "next_state": list(self.states),
@@ -181,6 +214,7 @@ class Draws:
             bands=tuple(labels["bands"]),
             treatments=tuple(labels["treatments"]),
             covariates=CovariateSchema(tuple(labels["numeric"]), levels),
+            breaks=tuple(dataset["period"].to_numpy()[1:].tolist()) if "tilt" in dataset else (),
             **{name: dataset[name].to_numpy() for name in DIMS if name in dataset},
         )
 

@@ -27,6 +27,7 @@ COHORT_STEPS = Limit(200_000_000, "steps in all")
 # A cohort keeps states and treatments in one signed byte each.
 STATES = Limit(100, "states")
 TREATMENTS = Limit(100, "treatments")
+TIMED_TREATMENTS = Limit(127, "treatments times periods")
 LEVELS = Limit(1_000, "levels")
 CLASSES = Limit(50, "classes")
 HORIZON = Limit(5_000, "steps ahead")

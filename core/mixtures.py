@@ -93,8 +93,8 @@ def stack(models: Sequence[Draws], weights: Sequence[float], seed: int = 0) -> D
     kept = [first, *((model, weight) for model, weight in others if weight > 0)]
     if len(kept) == 1:
         return kept[0][0]
-    if len({(model.bands, model.treatments) for model, _ in kept}) > 1:
-        raise InputError("Only models of the same states and treatments can be stacked.")
+    if len({(model.bands, model.treatments, model.breaks) for model, _ in kept}) > 1:
+        raise InputError("Only models of the same states, treatments and periods can be stacked.")
     shares = normalised(np.array([weight for _, weight in kept], float))
     n_draws = max(len(model) for model, _ in kept)
     source = np.searchsorted(shares.cumsum(), (np.arange(n_draws) + 0.5) / n_draws)
@@ -167,6 +167,7 @@ def _with_common_states(parts: list[Draws]) -> list[Draws]:
                 states=states,
                 start=part.start[..., original] * share,
                 transition=part.transition[..., original, :][..., original] * share,
+                tilt=None if part.tilt is None else part.tilt[..., original, :][..., original],
                 emission=part.band_probability[:, :, original],
                 meaning=meaning[:, original],
                 score_mean=None,

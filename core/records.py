@@ -179,7 +179,7 @@ class Records:
         else:
             evidence = np.eye(n_states)[None]
         start, moves = (
-            each.reshape(-1, *each.shape[2:]) for each in (draws.start, draws.transition)
+            each.reshape(-1, *each.shape[2:]) for each in (draws.start, draws.timed_transition)
         )
         # Kernels would be compiled again for an array that is strided or read-only.
         return Bases(*(np.require(each, float, ["C", "W"]) for each in (start, moves, evidence)))
@@ -199,7 +199,7 @@ class Records:
             "weight": draws.weight,
             "level": draws.level_probability,
             "start": draws.start,
-            "transition": draws.transition,
+            "transition": draws.timed_transition,
         }
         with np.errstate(divide="ignore"):
             for name, values in chances.items():

@@ -35,6 +35,12 @@ class Payoff:
         """The mean reward of a step from each state: (draw, class, treatment, state)."""
         return self.leaving + (transition @ self.arriving[..., None])[..., 0]
 
+    def expected_by_period(self, draws: Draws) -> Floats:
+        """The same in every period: (draw, class, period x treatment, state)."""
+        return np.concatenate(
+            [self.expected(draws.transition_at(s)) for s in (0, *draws.breaks)], 2
+        )
+
 
 @dataclass(frozen=True)
 class Input:

@@ -97,7 +97,10 @@ def simulate(
     state = choose(rng, membership @ world.start[0])
     treatment = rng.choice(len(arms), n_patients, p=arms)
     for visit in range(n_visits):
-        if visit:
+        if visit and world.tilt is not None:
+            rows = np.einsum("pk,pkt->pt", membership, world.transition[0, :, treatment, state])
+            state = choose(rng, rows * world.tilt[0, world.period(visit - 1), state])
+        elif visit:
             # Following a basis drawn afresh at each step is following their average.
             state = choose(rng, world.transition[0, choose(rng, membership), treatment, state])
         band = state

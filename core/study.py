@@ -40,6 +40,14 @@ def _classes(value: Any) -> Any:
     return value
 
 
+def _breaks(value: Any) -> Any:
+    if value == "auto":
+        return value
+    if _form(value) != "list" or any(type(step) is not int or step < 1 for step in value):
+        raise ValueError('should be "auto", or a list of steps from 1, such as [1, 6]; [] for none')
+    return tuple(sorted(set(value)))
+
+
 def _risk(value: Any) -> Any:
     if value is None or value == "none":
         return None
@@ -79,6 +87,7 @@ class Model(Section):
     hidden_states: Count | None = None
     emission: Literal["bands", "score"] = "bands"
     emission_by_class: bool = False
+    breaks: Annotated[tuple[int, ...] | Literal["auto"], BeforeValidator(_breaks)] = "auto"
     sampler: Literal["gibbs", "nuts", "em"] = "gibbs"
     draws: Count | None = None
     chains: Count | None = None

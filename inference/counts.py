@@ -19,7 +19,7 @@ class Counts(NamedTuple):
     moments     (3, feature): the number, sum and sum of squares of standardised values
     level       (level,)
     start       (state,)
-    transition  (treatment, state, next_state)
+    transition  (period x treatment, state, next_state)
     symbol      (symbol, state), for hidden states; emissions that are shared may have one class
     """
 
@@ -41,12 +41,12 @@ class Counts(NamedTuple):
         if moments.size:
             moments = moments.copy()
             moments[:, :, 0] = patients[..., None] - moments[:, :, 0]
-        symbol = None
+        symbol, moves = None, draws.timed_transition.shape
         if in_stretches is None:
-            start, transition = np.zeros(draws.start.shape), np.zeros(draws.transition.shape)
+            start, transition = np.zeros(draws.start.shape), np.zeros(moves)
         else:
             start = in_stretches.start.reshape(draws.start.shape)
-            transition = in_stretches.transition.reshape(draws.transition.shape)
+            transition = in_stretches.transition.reshape(moves)
             if draws.hidden:
                 symbol = in_stretches.evidence
                 symbol = symbol.reshape(len(draws), -1, *symbol.shape[1:])

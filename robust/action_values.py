@@ -10,8 +10,9 @@ from treatwise.core.cohort import Cohort
 from treatwise.core.conditioning import Beliefs
 from treatwise.core.draws import Draws
 from treatwise.core.rewards import Rewards
-from treatwise.robust.evaluation import pair_values
+from treatwise.robust.evaluation import position_values
 from treatwise.robust.policy import END, Policy, standing
+from treatwise.robust.recursion import Positions
 
 
 def openings(policy: Policy, patients: Cohort) -> Ints:
@@ -29,7 +30,7 @@ class ActionValues:
 
     The policy's own reading of a record, the same in every draw, decides what follows a treatment.
 
-    worth  (row, class, draw): the value of a node in a state
+    worth  (row, class, draw): the value of a position
     row    (patient, state, treatment): where in `worth` to look; -1 where the state is ruled out
     added  (patient, treatment): the price of a switch, or -inf where the limits bar it
     """
@@ -50,10 +51,11 @@ class ActionValues:
 
         possible = draws.hidden | (band[:, None] < 0) | (band[:, None] == np.arange(n_states))
         patient, state = np.nonzero(possible)
-        pairs, index = np.unique(nodes[patient] * n_states + state[:, None], return_inverse=True)
+        clock = draws.clock(patients.last_visit)[patient, None]
+        starts, index = Positions(clock, nodes[patient], state[:, None]).distinct()
         row = np.full((*possible.shape, nodes.shape[1]), -1, np.int32)
         row[patient, state] = index
-        worth = pair_values(policy, draws, rewards, *np.divmod(pairs, n_states), "value")
+        worth = position_values(policy, draws, rewards, starts, "value")
         return cls(np.ascontiguousarray(worth.swapaxes(1, 2)), row, added, draws.hidden)
 
     def at(self, block: slice, beliefs: Beliefs) -> Floats:

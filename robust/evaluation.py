@@ -14,7 +14,7 @@ from treatwise.core.mixtures import as_classes
 from treatwise.core.rewards import Part, Rewards
 from treatwise.robust.policy import Policy
 from treatwise.robust.population import Population
-from treatwise.robust.recursion import Unrolled, in_blocks
+from treatwise.robust.recursion import Positions, Unrolled, in_blocks
 from treatwise.robust.rule_values import rule_values
 from treatwise.robust.rules import Rule
 
@@ -90,7 +90,8 @@ def values(
             value[:] = rule_values(policy, draws, rewards, population, part)
         else:
             nodes = policy.first_nodes(population.patients)[patient]
-            unrolled.append((value, Unrolled.of(policy, draws, switch, nodes, state)))
+            starts = Positions(draws.clock(0), nodes, state)
+            unrolled.append((value, Unrolled.of(policy, draws, switch, starts)))
     size = max(1, BLOCK_SIZE // (len(band) * draws.start[0].size))
     for begin in range(0, len(draws) if unrolled else 0, size):
         some = draws[begin : begin + size]
@@ -107,23 +108,23 @@ def values(
 def node_values(
     policy: Policy, draws: Draws, rewards: Rewards, nodes: Ints, part: Part = "value"
 ) -> Floats:
-    """The value of `nodes`, which have equally many steps left: (draw, node, class, state)."""
+    """What `nodes` of one layer are worth to a newcomer: (draw, node, class, state)."""
     draws = as_classes(draws)
     n_states = len(draws.states)
     pairs = np.repeat(nodes, n_states), np.tile(np.arange(n_states), len(nodes))
-    flat = pair_values(policy, draws, rewards, *pairs, part)
+    flat = position_values(policy, draws, rewards, Positions(draws.clock(0), *pairs), part)
     return flat.reshape(len(nodes), n_states, len(draws), -1).transpose(2, 0, 3, 1)
 
 
-def pair_values(
-    policy: Policy, draws: Draws, rewards: Rewards, nodes: Ints, states: Ints, part: Part
+def position_values(
+    policy: Policy, draws: Draws, rewards: Rewards, starts: Positions, part: Part
 ) -> Floats:
-    """The value of each of `nodes` in the matching one of `states`: (pair, draw, class)."""
+    """The value of each of `starts`: (position, draw, class)."""
     payoff = rewards.payoff(draws, part)
-    sums = Unrolled.of(policy, draws, payoff.switch, nodes, states)
-    result = np.empty((len(nodes), len(draws), draws.n_classes))
+    sums = Unrolled.of(policy, draws, payoff.switch, starts)
+    result = np.empty((len(starts.node), len(draws), draws.n_classes))
     for block in in_blocks(draws, payoff):
-        result[:, block.draws] = sums.run(block).reshape(len(nodes), -1, draws.n_classes)
+        result[:, block.draws] = sums.run(block).reshape(len(result), -1, draws.n_classes)
     return result
 
 

@@ -24,6 +24,7 @@ from treatwise.robust.action_values import openings
 from treatwise.robust.clinical_limits import position
 from treatwise.robust.evaluation import held_out
 from treatwise.robust.policy import END, Policy, standing
+from treatwise.robust.recursion import Positions
 from treatwise.robust.rollouts import (
     RUNS_AT_ONCE,
     Runs,
@@ -152,8 +153,8 @@ def central(returns: Floats, level: float) -> tuple[Floats, Floats]:
 class GraphReturns:
     """Returns under a policy graph, each simulated at most once however many patients need it.
 
-    With common luck, a return depends only on the rollout's number, the first node, the class and
-    the state. A patient's record merely decides which of those their rollouts pick.
+    With common luck, a return depends only on the rollout's number, the class and the first
+    position. A patient's record merely decides which of those their rollouts pick.
     """
 
     def __init__(self, policy: Policy, simulator: Simulator, horizon: int) -> None:
@@ -167,11 +168,12 @@ class GraphReturns:
         group, state = _starts(self.simulator, beliefs, band)
         if len(self._returns) > REMEMBERED:
             self._forget()
-        n_states = len(draws.states)
+        clock = draws.clock(patients.last_visit)[:, None]
         if state.shape[1] == 1:
-            slot = self._slots(nodes[:, None] * n_states + state)
+            slot = self._slots(Positions(clock, nodes[:, None], state))
         else:
-            every_state = self._slots(nodes[:, None] * n_states + np.arange(n_states))
+            states = np.arange(len(draws.states))
+            every_state = self._slots(Positions(clock, nodes[:, None], states))
             slot = np.take_along_axis(every_state, state, axis=1)
         places = group * np.int64(rollouts)
         places += slot * (draws.n_classes * rollouts)
@@ -189,13 +191,14 @@ class GraphReturns:
         return returns
 
     def _forget(self) -> None:
-        self._slot_of: dict[int, int] = {}
+        self._slot_of: dict[tuple[int, ...], int] = {}
         self._returns = np.empty(0)
 
-    def _slots(self, pairs: Ints) -> Ints:
-        """Find, or make, room for the returns from each (node, state)."""
-        distinct, which = np.unique(pairs, return_inverse=True)
-        slots = [self._slot_of.setdefault(pair, len(self._slot_of)) for pair in distinct.tolist()]
+    def _slots(self, starts: Positions) -> Ints:
+        """Find, or make, room for the returns from each of `starts`."""
+        distinct, which = starts.distinct()
+        keys = map(tuple, np.transpose(distinct).tolist())
+        slots = [self._slot_of.setdefault(key, len(self._slot_of)) for key in keys]
         needed = len(self._slot_of) * self.simulator.draws.n_classes * self.simulator.rollouts
         if (short := needed - len(self._returns)) > 0:
             self._returns = np.append(self._returns, np.full(short + needed // 4, np.nan))
@@ -203,15 +206,16 @@ class GraphReturns:
 
     def _simulate(self, places: Ints) -> None:
         draws, rollouts = self.simulator.draws, self.simulator.rollouts
-        pairs = np.array(list(self._slot_of))
+        starts = np.array(list(self._slot_of)).T
+        shape = (len(self._slot_of), draws.n_classes, rollouts)
         # Runs in the same draw read the same matrices.
         places = places[np.argsort((places % len(draws)).astype(np.uint16), kind="stable")]
         for begin in range(0, len(places), RUNS_AT_ONCE):
             some = places[begin : begin + RUNS_AT_ONCE]
-            slot, group, rollout = np.unravel_index(some, (len(pairs), draws.n_classes, rollouts))
-            node, state = np.divmod(pairs[slot], len(draws.states))
+            slot, group, rollout = np.unravel_index(some, shape)
+            clock, node, state = starts.take(slot, axis=1)
             unknown = np.full(len(some), -1)
-            runs = Runs(rollout, group, state, band=unknown, current=unknown)
+            runs = Runs(rollout, clock, group, state, band=unknown, current=unknown)
             steps = self.simulator.steps(following(self.policy, node), runs, self.horizon)
             self._returns[some] = sum(step.reward for step in steps)
 
@@ -234,13 +238,19 @@ def _every_step(
 ) -> Iterator[tuple[slice, int, Step]]:
     """Simulate all the rollouts of a few patients at a time, and yield each step of theirs."""
     band, current = standing(patients)
+    clock = simulator.draws.clock(patients.last_visit)
     group, state = np.broadcast_arrays(*_starts(simulator, beliefs, band))
     size = max(1, RUNS_AT_ONCE // simulator.rollouts)
     for begin in range(0, len(patients), size):
         some = slice(begin, begin + size)
         who, rollout = np.indices(group[some].shape).reshape(2, -1)
         runs = Runs(
-            rollout, group[some].ravel(), state[some].ravel(), band[some][who], current[some][who]
+            rollout,
+            clock[some][who],
+            group[some].ravel(),
+            state[some].ravel(),
+            band[some][who],
+            current[some][who],
         )
         if isinstance(policy, Rule):
             clinician = policy.clinician(patients[some], who)

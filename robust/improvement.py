@@ -137,7 +137,8 @@ class _Step:
         """For nodes of this `mass` that give `treatment`, the best links and what they earn."""
         links = np.zeros((len(mass), len(self.showing)), int)
         earned = mass.reshape(len(mass), -1) @ self.reward[:, :, treatment].ravel()
-        arrived = moved(self.draws, np.full(len(mass), treatment), mass).transpose(3, 0, 1, 2)
+        given = np.full(len(mass), treatment)
+        arrived = moved(self.draws.transition, given, mass).transpose(3, 0, 1, 2)
         for band, states in enumerate(self.showing if len(self.given) else []):
             merit, total = np.zeros((len(mass), len(self.given))), np.full(len(mass), 1e-30)
             for state, chance in zip(states, self.chance[band], strict=True):

@@ -1,5 +1,6 @@
 """Where patients go under a policy: the chance of each node, class and state at each step."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -39,9 +40,11 @@ def flows(policy: Policy, fit: Fit, cohort: Cohort | Population | None = None) -
     model = typical(as_classes(fit.draws.thinned(500)))
     given, count = treatments_in(model, policy), len(model.treatments)
     share, moves = [], []
-    for nodes, mass in occupancies(policy, model, *at_roots(policy, model, population)):
+    visits = occupancies(policy, model, *at_roots(policy, model, population))
+    for step, (nodes, mass) in enumerate(visits):
         share.append(np.bincount(given[nodes], mass.sum(axis=(1, 2, 3)), count))
-        seen = np.einsum("ndks,dkso->no", moved(model, given[nodes], mass), model.band_probability)
+        arrived = moved(model.transition_at(step), given[nodes], mass)
+        seen = np.einsum("ndks,dkso->no", arrived, model.band_probability)
         cells = given[nodes, None] * count + given[policy.successor[nodes]]
         moves.append(np.bincount(cells.ravel(), seen.ravel(), count**2).reshape(count, count))
     return Flows(model.treatments, np.array(share), np.array(moves)[:-1])
@@ -60,13 +63,14 @@ def occupancies(
     With `at_most`, only that many of the fullest nodes are followed at each step.
     """
     given = treatments_in(draws, policy)
-    while True:
+    for step in itertools.count():
         fullest = np.argsort(-mass.sum(axis=(1, 2, 3)), kind="stable")[:at_most]
         nodes, mass = nodes[fullest], mass[fullest]
         yield nodes, mass
         if policy.successor[nodes[0], 0] == END:
             return
-        arrived, children = moved(draws, given[nodes], mass), policy.successor[nodes]
+        arrived = moved(draws.transition_at(step), given[nodes], mass)
+        children = policy.successor[nodes]
         nodes = np.unique(children)
         mass = np.zeros((len(nodes), *mass.shape[1:]))
         for band, child in enumerate(children.T):
@@ -76,13 +80,13 @@ def occupancies(
             mass[np.searchsorted(nodes, reached), ..., states] += shares
 
 
-def moved(draws: Draws, given: Ints, mass: Floats) -> Floats:
+def moved(transition: Floats, given: Ints, mass: Floats) -> Floats:
     """Each node's `mass` after one step of its treatment: (node, draw, class, next_state)."""
     arrived = np.empty(mass.shape)
     for treatment in np.unique(given):
         rows = given == treatment
         by_class = np.ascontiguousarray(np.moveaxis(mass[rows], 0, 2))
-        arrived[rows] = np.moveaxis(by_class @ draws.transition[:, :, treatment], 2, 0)
+        arrived[rows] = np.moveaxis(by_class @ transition[:, :, treatment], 2, 0)
     return arrived
 
 

@@ -1,12 +1,12 @@
 """The exact value of a policy graph in many draws at once (Gong 2019, eq. 4.12).
 
-A graph is first unrolled into weighted sums, one for each (node, state) that can be reached. One
+A graph is first unrolled into weighted sums, one for each position that can be reached. One
 kernel then runs those sums for a block of draws and classes, which lie along the last axis.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numba import njit
@@ -22,9 +22,28 @@ COLUMNS = 192
 """Draws times classes in a block: enough to fill vector registers, few enough to stay in cache."""
 
 
+class Positions(NamedTuple):
+    """All that a patient's future depends on, beside their class. The arrays broadcast together.
+
+    clock  the step of their record, through `Draws.clock`
+    """
+
+    clock: Ints
+    node: Ints
+    state: Ints
+
+    def distinct(self) -> tuple["Positions", Ints]:
+        """Each different position once, and which of them each of these is."""
+        n_nodes, n_states = int(self.node.max()) + 1, int(self.state.max()) + 1
+        keys = (self.clock * n_nodes + self.node) * n_states + self.state
+        keys, which = np.unique(keys, return_inverse=True)
+        rest, state = np.divmod(keys, n_states)
+        return Positions(*np.divmod(rest, n_nodes), state), which
+
+
 @dataclass(frozen=True, eq=False)
 class Block:
-    """Some draws' numbers, a row for each (treatment, state), then for each hidden state.
+    """Some draws' numbers, a row for each (period, treatment, state), then for each hidden state.
 
     base    (row, draw x class): the expected reward; zero in a hidden state's row
     weight  (row, term, draw x class): discounted transitions, or that state's emissions
@@ -37,13 +56,13 @@ class Block:
 
 def in_blocks(draws: Draws, payoff: Payoff) -> Iterator[Block]:
     n_states, n_bands = len(draws.states), len(draws.bands)
-    moves = len(draws.treatments) * n_states
+    moves = draws.timed_transition.shape[2] * n_states
     rows = moves + n_states * draws.hidden
-    reward = payoff.expected(draws.transition)
+    reward = payoff.expected_by_period(draws)
     size = max(1, COLUMNS // draws.n_classes)
     for begin in range(0, len(draws), size):
         part = slice(begin, begin + size)
-        transition = draws.transition[part].reshape(-1, moves, n_states)
+        transition = draws.timed_transition[part].reshape(-1, moves, n_states)
         base = np.zeros((rows, len(transition)))
         base[:moves] = reward[part].reshape(-1, moves).T
         weight = np.zeros((rows, max(n_states, n_bands), len(transition)))
@@ -65,30 +84,33 @@ class Unrolled:
     answers: Ints
 
     @classmethod
-    def of(cls, policy: Policy, draws: Draws, switch: float, nodes: Ints, states: Ints) -> Self:
-        """The sums behind the value of each of `nodes` in the matching one of `states`."""
+    def of(cls, policy: Policy, draws: Draws, switch: float, starts: Positions) -> Self:
+        """The sums behind the value of each of `starts`."""
         given = treatments_in(draws, policy)
         n_states, n_bands = len(draws.states), len(draws.bands)
-        pairs, answers = np.unique(nodes * n_states + states, return_inverse=True)
+        (clock, node, state), answers = starts.distinct()
         stages = []
         while True:
-            node, state = np.divmod(pairs, n_states)
-            row = given[node] * n_states + state
+            row = draws.timed(given[node], clock) * n_states + state
             if policy.successor[node[0], 0] == END:
                 stages.append((row, np.full((len(row), 1), END), np.zeros((len(row), 1))))
                 return cls._from_stages(stages, max(n_states, n_bands), answers)
             if draws.hidden:
                 # First the value of arriving in each state, before its band is seen.
-                node, parent = np.unique(node, return_inverse=True)
+                (clock, node, _), parent = Positions(clock, node, 0 * state).distinct()
                 arrivals = parent[:, None] * n_states + np.arange(n_states)
                 stages.append((row, arrivals, np.zeros(arrivals.shape)))
-                node, state = np.repeat(node, n_states), np.tile(np.arange(n_states), len(node))
-                row, next_state = len(draws.treatments) * n_states + state, state[:, None]
+                state = np.tile(np.arange(n_states), len(node))
+                clock, node = clock.repeat(n_states), node.repeat(n_states)
+                row = len(draws.treatments) * (len(draws.breaks) + 1) * n_states + state
+                next_state = state[:, None]
             else:
                 next_state = np.arange(n_states)
             child = policy.successor[node]
-            pairs, source = np.unique(child * n_states + next_state, return_inverse=True)
-            stages.append((row, source, switch * (given[child] != given[node, None])))
+            extra = switch * (given[child] != given[node, None])
+            following = Positions(draws.clock(clock + 1)[:, None], child, next_state)
+            (clock, node, state), source = following.distinct()
+            stages.append((row, source, extra))
 
     @classmethod
     def _from_stages(

@@ -26,6 +26,7 @@ class Runs(NamedTuple):
     """Where each run starts: (run,). Its `rollout` number decides its draw and its luck."""
 
     rollout: Ints
+    clock: Ints
     group: Ints
     state: Ints
     band: Ints
@@ -61,7 +62,8 @@ class Simulator:
         """Each draw gets equally many rollouts, so there may be more than were asked for."""
         emissions = None if draws.emission is None else _Categorical.of(draws.emission)
         rollouts = -(-rollouts // len(draws)) * len(draws)
-        return cls(draws, payoff, rollouts, seed, _Categorical.of(draws.transition), emissions)
+        moves = _Categorical.of(draws.timed_transition)
+        return cls(draws, payoff, rollouts, seed, moves, emissions)
 
     def blocks(self, patients: Cohort) -> Iterator[slice]:
         """Slices of patients whose beliefs and returns are small enough to hold at once."""
@@ -93,13 +95,16 @@ class Simulator:
         leaving, arriving, noise = (
             a.ravel() for a in (payoff.leaving, payoff.arriving, payoff.noise)
         )
-        noisy = noise.any()
+        noisy, timed = noise.any(), world * self.draws.timed_transition.shape[2]
         state, band, current = runs.state, runs.band, runs.current
         for step in range(horizon):
             given = clinician(Situation(step, band, current, self.luck(step, _CHOICE)[rollout]))
             treated = (world * n_treatments + given) * n_states
-            reward = leaving[treated + state]
-            band = state = self.moves.draw(treated + state, self.luck(step, _MOVE)[rollout])
+            row = treated + state
+            reward = leaving[row]
+            if self.draws.breaks:
+                row = (timed + self.draws.timed(given, runs.clock + step)) * n_states + state
+            band = state = self.moves.draw(row, self.luck(step, _MOVE)[rollout])
             reward += arriving[treated + state]
             if self.emissions is not None:
                 band = self.emissions.draw(

@@ -36,19 +36,22 @@ def rule_values(
 
 def _exactly(rule: Lottery, draws: Draws, payoff: Payoff, mass: Floats, band: Ints) -> Floats:
     """Carry the joint distribution of class, treatment and state forwards."""
-    chances, reward = rule.chances, payoff.expected(draws.transition)
+    chances, reward = rule.chances, payoff.expected_by_period(draws)
+    every = np.arange(len(draws.treatments))
     opening = chances[np.maximum(band, -1), UNTREATED]
     treated = np.einsum("dpks,pa->dkas", mass, opening, optimize=True)
     # (draw, class, state, current, treatment), summed over the band that the state shows.
     choice = np.tensordot(draws.band_probability, chances[:-1, :-1], 1)
     changing = 1 - np.diagonal(choice, axis1=-2, axis2=-1)
-    total = np.einsum("dkas,dkas->d", treated, reward)
+    total = np.einsum("dkas,dkas->d", treated, reward[:, :, every])
     for step in range(1, rule.horizon):
-        arrived = (treated[..., None, :] @ draws.transition)[..., 0, :].swapaxes(-1, -2)
+        arrived = (treated[..., None, :] @ draws.transition_at(step - 1))[..., 0, :].swapaxes(
+            -1, -2
+        )
         treated = (arrived[..., None, :] @ choice)[..., 0, :].swapaxes(-1, -2)
         switches = np.einsum("dksa,dksa->d", arrived, changing)
-        earned = np.einsum("dkas,dkas->d", treated, reward) + payoff.switch * switches
-        total += payoff.discount**step * earned
+        earned = np.einsum("dkas,dkas->d", treated, reward[:, :, draws.timed(every, step)])
+        total += payoff.discount**step * (earned + payoff.switch * switches)
     return np.asarray(total)
 
 
@@ -67,18 +70,19 @@ def _by_rollouts(rule: Rule, simulator: Simulator, mass: Floats, population: Pop
     points = draw + np.random.default_rng(simulator.seed).random(len(draw))
     _, who, group, state = np.unravel_index(np.searchsorted(edges.ravel(), points), mass.shape)
     band = np.maximum(population.patients.outcome[who], -1)
-    runs = Runs(rollout, group, state, band, current=np.full(len(who), UNTREATED))
+    runs = Runs(rollout, draws.clock(0), group, state, band, current=np.full(len(who), UNTREATED))
 
-    reward, best = payoff.expected(draws.transition), [np.zeros(draws.start.shape)]
-    for _ in range(rule.horizon):
-        ahead = (draws.transition @ best[-1][:, :, None, :, None])[..., 0]
-        best.append((reward + payoff.discount * ahead).max(axis=2))
+    reward, best = payoff.expected_by_period(draws), [np.zeros(draws.start.shape)]
+    for number in reversed(range(rule.horizon)):
+        ahead = (draws.transition_at(number) @ best[-1][:, :, None, :, None])[..., 0]
+        earned = reward[:, :, draws.timed(np.arange(len(draws.treatments)), number)]
+        best.append((earned + payoff.discount * ahead).max(axis=2))
     gained, current = np.zeros(len(draw)), runs.current
     steps = simulator.steps(rule.clinician(population.patients, who), runs, rule.horizon)
     for number, step in enumerate(steps):
         now, later = best[-1 - number], best[-2 - number]
-        taken = draw, group, step.treatment, state
-        ahead = np.einsum("rs,rs->r", draws.transition[taken], later[draw, group])
+        taken = draw, group, draws.timed(step.treatment, number), state
+        ahead = np.einsum("rs,rs->r", draws.timed_transition[taken], later[draw, group])
         switch = payoff.switch * ((current >= 0) & (current != step.treatment))
         worth = reward[taken] + switch + payoff.discount * ahead
         gained += payoff.discount**number * (worth - now[draw, group, state])

@@ -98,13 +98,15 @@ class BeliefRule(Rule):
 
     def clinician(self, patients: Cohort, who: Ints) -> Clinician:
         belief = condition(self.model, patients).belief[0, who]
-        transition, permitted = self.model.transition[0], self._permitted()
+        transition, permitted = self.model.timed_transition[0], self._permitted()
+        clock = self.model.clock(patients.last_visit)[who]
         evidence = self.model.band_probability[0].transpose(2, 0, 1)
 
         def choose(now: Situation) -> Ints:
             if now.step:
-                for treatment in range(len(self.treatments)):
-                    runs = now.current == treatment
+                given = self.model.timed(now.current, clock + now.step - 1)
+                for treatment in np.flatnonzero(np.bincount(given)):
+                    runs = given == treatment
                     moved = belief[runs].swapaxes(0, 1) @ transition[:, treatment]
                     belief[runs] = moved.swapaxes(0, 1)
                 # The floor lets the belief recover from a visit that the model rules out.

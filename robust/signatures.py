@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from treatwise.core.arrays import Ints, ranges
+from treatwise.core.arrays import Ints
 from treatwise.core.cohort import Cohort
 
 
@@ -14,9 +14,8 @@ def signatures(patients: Cohort) -> Ints:
         some = block.until(block.last_visit)
         treatment = some.treatment.copy()
         treatment[some.offsets[1:] - 1] = 0
-        step = ranges(np.zeros(len(some), int), some.lengths)
         scores = [] if some.score is None else [some.score]
-        visits = _hashed([(step * 256 + some.outcome) * 256 + treatment, *scores])
+        visits = _hashed([(some.steps * 256 + some.outcome) * 256 + treatment, *scores])
         record = np.add.reduceat(visits, some.offsets[:-1])
         known = some.covariates
         hashes.append(_hashed([record, *known.numeric.T, *known.categorical.T]))

@@ -64,12 +64,12 @@ class Predictions:
         draws, grid = as_classes(draws), Grid.of(cohort)
         n_patients, n_steps = grid.outcome.shape
         belief = condition(draws, cohort.until(0)).belief.transpose(0, 2, 1, 3).astype(np.float32)
-        transition = draws.transition.astype(np.float32)
+        transition = draws.timed_transition.astype(np.float32)
         shown = draws.band_probability.astype(np.float32)
         chances = np.empty((n_patients, n_steps, len(draws.bands)))
         last_band, earlier = grid.last_band, np.full(grid.outcome.shape, -1)
         for step in range(1, n_steps):
-            given, band = grid.treatment[:, step - 1], grid.outcome[:, step]
+            given, band = draws.timed(grid.treatment[:, step - 1], step - 1), grid.outcome[:, step]
             for treatment in np.unique(given):
                 treated = given == treatment
                 belief[:, :, treated] = belief[:, :, treated] @ transition[:, :, treatment]

@@ -66,6 +66,7 @@ def judged(
     advised_short, adaptive_short = (_true_values(policies, world, decision) < stated).tolist()
     row: dict[str, float | bool | str] = {
         "classes": fit.described.n_classes,
+        "periods": len(fit.draws.breaks) + 1,
         "converged": fit.converged,
         "leader": decision.leader,
         "clear": decision.clear,

@@ -17,7 +17,8 @@ from treatwise.core.draws import Draws
 from treatwise.core.effects import with_derived_treatment
 from treatwise.core.mixtures import stack
 from treatwise.core.study import Model, Study
-from treatwise.inference.selection import ClassScores, cross_validate
+from treatwise.inference.periods import Periods, find_breaks
+from treatwise.inference.selection import ClassScores, cross_validate, manageable
 from treatwise.inference.structure import Structure
 
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ class StudyFit:
 
     posteriors, weights  by number of classes
     scores               of each number of classes on held-out patients, if they were compared
+    like                 an earlier fit whose periods to keep
     """
 
     study: Study
@@ -46,6 +48,7 @@ class StudyFit:
     weights: dict[int, float]
     scores: ClassScores | None
     subtypes: "SubtypeShares | None"
+    like: "StudyFit | None" = None
 
     @property
     def posterior(self) -> Posterior:
@@ -62,17 +65,25 @@ class StudyFit:
 
     @cached_property
     def draws(self) -> Draws:
-        """What decisions rest on: each number of classes in proportion to its weight."""
-        if len(self.posteriors) == 1:
-            return self.described
-        return self._stacked({n: posterior.draws for n, posterior in self.posteriors.items()})
+        """What decisions rest on: each number of classes by its weight, and any periods."""
+        return self._timed(self._averaged)
+
+    @cached_property
+    def periods(self) -> Periods | None:
+        """How moves change over follow-up; None if they are constant."""
+        model = self.study.model
+        sample = manageable(self.cohort, np.random.default_rng(model.seed))
+        breaks = model.breaks if self.like is None else self.like.draws.breaks
+        if breaks == "auto":
+            breaks = find_breaks(self._averaged, sample)
+        return Periods.of(self._averaged, sample, breaks) if breaks else None
 
     @cached_property
     def pairings(self) -> list[Draws]:
         """`draws` with two classes swapped within one arm, where that fits about as well."""
         own = {n: posterior.draws for n, posterior in self.posteriors.items()}
         return [
-            self._stacked(own | {n: rival})
+            self._timed(self._stacked(own | {n: rival}))
             for n, posterior in self.posteriors.items()
             for rival in rival_pairings(posterior.problem.structure, self.cohort, posterior.draws)
         ]
@@ -111,6 +122,15 @@ class StudyFit:
     def converged(self) -> bool:
         return all(posterior.converged for posterior in self.posteriors.values())
 
+    @cached_property
+    def _averaged(self) -> Draws:
+        if len(self.posteriors) == 1:
+            return self.described
+        return self._stacked({n: posterior.draws for n, posterior in self.posteriors.items()})
+
+    def _timed(self, draws: Draws) -> Draws:
+        return draws if self.periods is None else self.periods.applied(draws, self.study.model.seed)
+
     def _stacked(self, models: dict[int, Draws]) -> Draws:
         pooled = stack(list(models.values()), [self.weights[n] for n in models])
         return with_derived(pooled, self.study)
@@ -147,7 +167,7 @@ def fit_study(
 ) -> StudyFit:
     """Choose the number of classes, and sample each number that deserves weight.
 
-    like  an earlier fit whose numbers of classes to keep, when dropouts have been filled in
+    like  an earlier fit whose numbers of classes and periods to keep, as for filled-in dropouts
     run   in place of the study's sampler
     """
     model = study.model
@@ -177,7 +197,7 @@ def fit_study(
         )
         for n_classes in weights
     }
-    return StudyFit(study, posteriors, weights, scores, subtypes)
+    return StudyFit(study, posteriors, weights, scores, subtypes, like)
 
 
 def structure_of(model: Model) -> Structure:

@@ -183,13 +183,14 @@ def completed_returns(
     each, arm, seen = np.arange(len(cohort)), grid.treatment[:, 0], grid.seen_in_arm
     draw = rng.integers(len(draws), size=len(cohort))
     belief = condition(draws, cohort.until(0)).belief[draw, each]
-    moves, shown = draws.transition[draw, :, arm], draws.band_probability
+    moves = [draws.transition_at(first)[draw, :, arm] for first in (0, *draws.breaks)]
+    shown, period = draws.band_probability, draws.period(np.arange(steps))
     # What the visits from each step on say of its state: (step, patient, class, state).
     ahead, later = np.empty((steps + 1, *belief.shape)), np.ones(belief.shape)
     for step in range(steps, 0, -1):
         evidence = shown[draw, :, :, grid.outcome[:, step].clip(0)]
         ahead[step] = later * np.where(seen[:, step, None, None], evidence, 1)
-        later = np.einsum("pkst,pkt->pks", moves, ahead[step])
+        later = np.einsum("pkst,pkt->pks", moves[period[step - 1]], ahead[step])
         later /= later.max(axis=(1, 2), keepdims=True) + 1e-300
     joint = (belief * later).reshape(len(cohort), -1)
     group, state = np.divmod(choose(rng, joint), len(draws.states))
@@ -198,7 +199,7 @@ def completed_returns(
     surplus = _observed_surplus(draws, cohort, rewards, seen, (draw, group, arm))
     for step in range(1, steps + 1):
         reward = payoff.leaving[draw, group, arm, state]
-        state = choose(rng, moves[each, group, state] * ahead[step, each, group])
+        state = choose(rng, moves[period[step - 1]][each, group, state] * ahead[step, each, group])
         reward += payoff.arriving[draw, group, arm, state]
         noise = payoff.noise[draw, group, state] * rng.normal(size=len(cohort))
         reward += np.where(np.isnan(surplus[:, step]), noise, surplus[:, step])

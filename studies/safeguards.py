@@ -33,6 +33,13 @@ def decide_safely(
 
 def _with_one_class(cohort: Cohort, study: Study) -> Draws:
     """Quick draws of the study's model with a single class."""
-    changes = {"classes": 1, "sampler": "em", "draws": 50, "chains": 2, "subtypes": None}
+    changes = {
+        "classes": 1,
+        "sampler": "em",
+        "draws": 50,
+        "chains": 2,
+        "subtypes": None,
+        "breaks": (),
+    }
     plain = study.model_copy(update={"model": study.model.model_copy(update=changes)})
     return fit_study(cohort, plain).draws

@@ -34,7 +34,7 @@ def state_shares(draws: Draws, cohort: Cohort, prob: float = 0.9) -> pd.DataFram
     observed = np.zeros((n_arms, n_steps, n_bands))
     predicted = np.zeros((len(draws), *observed.shape))
     for step in range(1, n_steps):
-        mass = mass @ draws.transition
+        mass = mass @ draws.transition_at(step - 1)
         here, cell = seen[:, step], arm * n_standings + standing
         if not here.any():
             continue

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from treatwise.core.arrays import Floats, Ints, ranges
+from treatwise.core.arrays import Floats, Ints
 from treatwise.core.cohort import Cohort
 from treatwise.core.conditioning import blocks, condition
 from treatwise.core.draws import Draws, Fit
@@ -28,15 +28,18 @@ def variance_split(policy: Policy, fit: Fit, rewards: Rewards, patients: Cohort)
     chance         of the outcome itself, given the draw and the class
     """
     draws = as_classes(fit.draws)
-    first = policy.first_nodes(patients)
-    roots, root_of = np.unique(first, return_inverse=True)
-    means, squares = _moments(policy, draws, rewards.payoff(draws), roots)
+    roots, root_of = np.unique(policy.first_nodes(patients), return_inverse=True)
+    clocks, clock_of = np.unique(draws.clock(patients.last_visit), return_inverse=True)
+    payoff = rewards.payoff(draws)
+    moments = [_moments(policy, draws, payoff, roots, clock) for clock in clocks.tolist()]
+    means, squares = np.stack(moments, axis=2)
     parts = np.empty((len(patients), 3))
     for block in blocks(draws, patients):
         beliefs = condition(draws, patients[block])
         share = beliefs.class_probability
         mean, square = (
-            (beliefs.belief * moment[:, root_of[block]]).sum(axis=-1) for moment in (means, squares)
+            (beliefs.belief * moment[:, clock_of[block], root_of[block]]).sum(axis=-1)
+            for moment in (means, squares)
         )
         between = np.divide(mean**2, share, out=np.zeros(share.shape), where=share > 0).sum(axis=-1)
         expected = mean.sum(axis=-1)
@@ -47,8 +50,10 @@ def variance_split(policy: Policy, fit: Fit, rewards: Rewards, patients: Cohort)
     return frame.assign(total=frame.sum(axis=1))
 
 
-def _moments(policy: Policy, draws: Draws, payoff: Payoff, roots: Ints) -> tuple[Floats, Floats]:
-    """The return's mean and mean square from each root: (draw, root, class, state)."""
+def _moments(
+    policy: Policy, draws: Draws, payoff: Payoff, roots: Ints, clock: int
+) -> tuple[Floats, Floats]:
+    """The return's mean and mean square from each root at `clock`: (draw, root, class, state)."""
     if policy.horizon is None:
         raise InputError("The variance of an outcome needs a policy with a horizon.")
     layers = [roots]
@@ -56,17 +61,18 @@ def _moments(policy: Policy, draws: Draws, payoff: Payoff, roots: Ints) -> tuple
         layers.append(np.unique(policy.successor[layers[-1]]))
     # Inside the loop, axes are (draw, class, node, state).
     mean = square = np.zeros((*draws.weight.shape, 1, len(draws.states)))
-    for nodes, following in reversed(list(zip(layers, [*layers[1:], None], strict=True))):
+    for step, nodes in reversed(list(enumerate(layers))):
         given = policy.treatment[nodes]
         arriving, leaving = payoff.arriving[:, :, given], payoff.leaving[:, :, given]
-        if following is not None:
+        if step + 1 < len(layers):
+            following = layers[step + 1]
             child = np.searchsorted(following, policy.successor[nodes])
             switch = payoff.switch * (policy.treatment[following][child] != given[:, None])
             mean, square = _after_the_visit(draws, mean, square, child, switch)
         mean, square = _plus(arriving, payoff.discount * mean, payoff.discount**2 * square)
         square += payoff.noise[:, :, None] ** 2
         for treatment in np.unique(given):
-            backwards = draws.transition[:, :, treatment].swapaxes(-1, -2)
+            backwards = draws.transition_at(clock + step)[:, :, treatment].swapaxes(-1, -2)
             for moment in (mean, square):
                 moment[:, :, given == treatment] = moment[:, :, given == treatment] @ backwards
         mean, square = _plus(leaving, mean, square)
@@ -109,7 +115,7 @@ def narrowing(
     rng = np.random.default_rng(seed)
     sample = cohort[np.sort(rng.permutation(eligible)[:patients])]
     # Early visits teach the most, so they are looked at more closely.
-    seen = np.unique(ranges(np.zeros(len(sample), int), sample.lengths)[sample.outcome >= 0])
+    seen = np.unique(sample.steps[sample.outcome >= 0])
     seen = np.union1d(0, seen[seen <= followed])
     steps = seen[np.unique(np.geomspace(1, len(seen), 7).round().astype(int)) - 1]
     histories = sample[np.tile(np.arange(len(sample)), len(steps))].until(steps.repeat(len(sample)))
