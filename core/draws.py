@@ -18,7 +18,7 @@ DIMS: dict[str, tuple[str, ...]] = {
     "weight": ("class",),
     "start": ("class", "state"),
     "transition": ("class", "treatment", "state", "next_state"),
-    "tilt": ("period", "state", "next_state"),
+    "tilt": ("class", "period", "state", "next_state"),
     "emission": ("class", "state", "band"),
     "score_mean": ("state",),
     "score_sd": ("state",),
@@ -135,7 +135,7 @@ class Draws:
         """Every period's matrices: (draw, class, period x treatment, state, next_state)."""
         if self.tilt is None:
             return self.transition
-        rows = normalised(self.transition[:, :, None] * self.tilt[:, None, :, None])
+        rows = normalised(self.transition[:, :, None] * self.tilt[:, :, :, None])
         return rows.reshape(*self.weight.shape, -1, *rows.shape[-2:])
 
     def period(self, step: int | Ints) -> Ints:

@@ -42,7 +42,7 @@ POMDP_WRITES = Limit(1_000_000_000, "assignments to cells")
 POMDP_PLAN_CELLS = Limit(50_000_000, "values over its steps, states and treatments")
 EXACT_VECTORS = Limit(50_000, "vectors")
 USUAL_DRAWS, USUAL_CHAINS = 500, 4
-AUTO_CLASSES = 6
+AUTO_CLASSES = 10
 """The most classes that "auto" tries, unless told otherwise."""
 
 

@@ -10,7 +10,7 @@ from treatwise.core.covariates import CovariateSchema
 from treatwise.core.draws import DIMS, Draws
 from treatwise.core.errors import InputError
 
-AVERAGED = ("start", "transition", "emission", "reward_mean", "reward_sd")
+AVERAGED = ("start", "transition", "tilt", "emission", "reward_mean", "reward_sd")
 """What a patient of mixed membership takes an average of."""
 
 

@@ -99,7 +99,8 @@ def simulate(
     for visit in range(n_visits):
         if visit and world.tilt is not None:
             rows = np.einsum("pk,pkt->pt", membership, world.transition[0, :, treatment, state])
-            state = choose(rng, rows * world.tilt[0, world.period(visit - 1), state])
+            tilts = world.tilt[0, :, world.period(visit - 1), state]
+            state = choose(rng, rows * np.einsum("pk,pkt->pt", membership, tilts))
         elif visit:
             # Following a basis drawn afresh at each step is following their average.
             state = choose(rng, world.transition[0, choose(rng, membership), treatment, state])

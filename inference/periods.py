@@ -7,6 +7,7 @@ there at the time, so a changing mix of classes or treatments is not taken for a
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -30,36 +31,45 @@ LAST_SHARE = 0.25
 """The last period is carried on for ever, so it must hold this share of the moves."""
 CLASS_DRAWS = 32
 """Moves are counted in about this many classes of a few draws."""
-ROUNDS, TOLERANCE = 50, 0.01
+ROUNDS, TOLERANCE = 50, 1e-3
 TINY = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
 class Periods:
-    """The `breaks` between periods, with each one's tilt: (period, state, next_state).
+    """The `breaks` between periods, and their `tilt`: (class, period, state, next_state).
 
-    counts  the moves behind each tilt, with the prior's
+    counts  the moves, with the prior's, behind the part that classes share and behind their own
     """
 
     breaks: tuple[int, ...]
     tilt: Floats
-    counts: Floats
+    counts: tuple[Floats, ...]
 
     @classmethod
     def of(cls, draws: Draws, cohort: Cohort, breaks: Sequence[int]) -> Self:
-        """Estimate the tilts by EM, holding `draws` as they are."""
-        few = _untilted(_few(draws), breaks)
-        records, tilt = records_for(few, cohort), np.ones(_shape(few))
+        """Estimate the tilts by EM, holding `draws` as they are.
+
+        Each latent class departs from a shared tilt as far as the evidence supports.
+        """
+        few = replace(_few(draws), breaks=tuple(breaks))
+        records, by_class = records_for(few, cohort), draws.n_classes > 1 and not draws.mixed
+        shared = own = np.ones((1, len(breaks) + 1, *draws.transition.shape[-2:]))
         for _ in range(ROUNDS):
-            tilted = replace(few, tilt=np.broadcast_to(tilt, (len(few), *tilt.shape)))
-            seen, average, fitted = _moves(tilted, records)
-            evidence = _evidence(seen, average).sum(axis=1)
-            counts = seen + STRENGTHS[evidence.argmax()] * normalised(average)
-            step = (normalised(counts) + TINY) / (normalised(fitted) + TINY)
-            tilt *= step
-            if (np.abs(np.log(step)) * np.sqrt(counts)).max() < TOLERANCE:
+            moves = _Moves.of(few, records, shared * own)
+            pooled = [each.sum(axis=0, keepdims=True) for each in (moves.seen, moves.under(1.0))]
+            counts = [_shrunk(*pooled)]
+            steps = [_ratio(counts[0], moves.under(shared).sum(axis=0))]
+            shared = shared * steps[0]
+            if by_class:
+                counts.append(_shrunk(moves.seen, moves.under(shared)))
+                steps.append(_ratio(counts[1], moves.under(shared * own)))
+                own = own * steps[1]
+            if all(
+                (np.log(s) ** 2 * n).max() < TOLERANCE for s, n in zip(steps, counts, strict=True)
+            ):
                 break
-        return cls(tuple(breaks), tilt, counts)
+        return cls(tuple(breaks), shared * own, tuple(counts))
 
     def applied(self, draws: Draws, seed: Seed = 0) -> Draws:
         """Give each draw tilts of its own.
@@ -67,12 +77,41 @@ class Periods:
         The draws already doubt how common a move is over all. What is drawn here is how it is
         shared out between the periods.
         """
-        # Half a move more keeps a rare move from being ruled out in any period.
-        counts = np.moveaxis(self.counts + 0.5, 0, -1)
         rng = np.random.default_rng(seed)
-        shares = dirichlet(rng, np.broadcast_to(counts, (len(draws), *counts.shape)))
-        tilt = self.tilt * np.moveaxis(shares / normalised(counts), -1, 1)
-        return replace(draws, breaks=self.breaks, tilt=np.ascontiguousarray(tilt))
+        tilt = self.tilt * np.ones((*draws.weight.shape, 1, 1, 1))
+        for counts in self.counts:
+            # Half a move more keeps a rare move from being ruled out in any period.
+            by_period = np.moveaxis(counts + 0.5, 1, -1)
+            shares = dirichlet(rng, np.broadcast_to(by_period, (len(draws), *by_period.shape)))
+            tilt *= np.moveaxis(shares / normalised(by_period), -1, 2)
+        return replace(draws, breaks=self.breaks, tilt=tilt)
+
+
+@dataclass(frozen=True, eq=False)
+class _Moves:
+    """The expected moves in a cohort's records, averaged over a few `draws`.
+
+    made  (draw, class, period, treatment, state, next_state)
+    """
+
+    draws: Draws
+    made: Floats
+
+    @classmethod
+    def of(cls, draws: Draws, records: Records, tilt: Floats | float) -> Self:
+        counts = expected_counts(records, _tilted(draws, tilt))[0].transition
+        by_period = (*draws.weight.shape, -1, *draws.transition.shape[2:])
+        return cls(draws, counts.reshape(by_period) / len(draws))
+
+    @cached_property
+    def seen(self) -> Floats:
+        """(class, period, state, next_state)"""
+        return np.asarray(self.made.sum(axis=(0, 3)))
+
+    def under(self, tilt: Floats | float) -> Floats:
+        """The moves that the same patients would make under `tilt`, shaped like `seen`."""
+        chances = _tilted(self.draws, tilt).timed_transition.reshape(self.made.shape)
+        return np.asarray(np.einsum("dkpas,dkpast->kpst", self.made.sum(axis=-1), chances))
 
 
 def find_breaks(draws: Draws, cohort: Cohort) -> tuple[int, ...]:
@@ -82,12 +121,13 @@ def find_breaks(draws: Draws, cohort: Cohort) -> tuple[int, ...]:
     candidates = _candidates(cohort, few)
     if most < 2 or not len(candidates):
         return ()
-    sliced = _untilted(few, candidates.tolist())
-    seen, average, _ = _moves(sliced, records_for(sliced, cohort))
+    sliced = replace(few, breaks=tuple(candidates.tolist()))
+    moves = _Moves.of(sliced, records_for(sliced, cohort), 1.0)
+    seen, average = moves.seen.sum(axis=0), moves.under(1.0).sum(axis=0)
     # The evidence for one period from each slice up to each later one: (strength, first, end).
     spans = np.full((len(STRENGTHS), len(seen), len(seen) + 1), -np.inf)
     for first in range(len(seen)):
-        totals = (moves[first:].cumsum(axis=0) for moves in (seen, average))
+        totals = (each[first:].cumsum(axis=0) for each in (seen, average))
         spans[:, first, first + 1 :] = _evidence(*totals)
     evidence, firsts = max(_best_partition(each, most) for each in spans)
     return tuple(candidates[np.array(firsts[1:], int) - 1].tolist()) if evidence > 0 else ()
@@ -98,13 +138,9 @@ def _few(draws: Draws) -> Draws:
     return as_classes(draws.thinned(max(CLASS_DRAWS // n_classes, 2)))
 
 
-def _shape(draws: Draws) -> tuple[int, int, int]:
-    return len(draws.breaks) + 1, len(draws.states), len(draws.states)
-
-
-def _untilted(draws: Draws, breaks: Sequence[int]) -> Draws:
-    draws = replace(draws, breaks=tuple(breaks))
-    return replace(draws, tilt=np.ones((len(draws), *_shape(draws))))
+def _tilted(draws: Draws, tilt: Floats | float) -> Draws:
+    shape = (*draws.weight.shape, len(draws.breaks) + 1, *draws.transition.shape[-2:])
+    return replace(draws, tilt=np.broadcast_to(tilt, shape))
 
 
 def _candidates(cohort: Cohort, draws: Draws) -> Ints:
@@ -117,16 +153,14 @@ def _candidates(cohort: Cohort, draws: Draws) -> Ints:
     return np.unique(np.linspace(1, last, min(last, slices - 1)).round().astype(int))
 
 
-def _moves(draws: Draws, records: Records) -> tuple[Floats, Floats, Floats]:
-    """The moves made in each period, then those that the average and the tilts predict there."""
-    by_period = (*draws.weight.shape, len(draws.breaks) + 1, *draws.transition.shape[2:])
-    made = expected_counts(records, draws)[0].transition.reshape(by_period) / len(draws)
-    present = made.sum(axis=-1)
-    return (
-        made.sum(axis=(0, 1, 3)),
-        np.einsum("dkpas,dkast->pst", present, draws.transition),
-        np.einsum("dkpas,dkpast->pst", present, draws.timed_transition.reshape(by_period)),
-    )
+def _shrunk(seen: Floats, predicted: Floats) -> Floats:
+    """Add to `seen` as many moves like `predicted` as the evidence favours."""
+    rows = (each.reshape(1, -1, seen.shape[-1]) for each in (seen, predicted))
+    return seen + STRENGTHS[_evidence(*rows).argmax()] * normalised(predicted)
+
+
+def _ratio(wanted: Floats, present: Floats) -> Floats:
+    return (normalised(wanted) + TINY) / (normalised(present) + TINY)
 
 
 def _evidence(seen: Floats, average: Floats) -> Floats:
