@@ -97,6 +97,7 @@ _MODULE_OF = {
     "threshold": "robust.graphs",
     "variance_split": "studies.uncertainty",
     "with_derived_treatment": "core.effects",
+    "with_periods": "inference.periods",
     "write_policy": "robust.pomdp_writer",
     "write_pomdp": "robust.pomdp_writer",
 }
@@ -122,6 +123,7 @@ if TYPE_CHECKING:
     from treatwise.inference.collaborative import CollaborativeEM as CollaborativeEM
     from treatwise.inference.fine_tuning import fine_tune as fine_tune
     from treatwise.inference.latent_class import LatentClassEM as LatentClassEM
+    from treatwise.inference.periods import with_periods as with_periods
     from treatwise.inference.smoothing import GaussianSmoother as GaussianSmoother
     from treatwise.inference.states import most_likely_path as most_likely_path
     from treatwise.inference.states import state_probabilities as state_probabilities

@@ -3,12 +3,11 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
 import numpy as np
 
-from treatwise.core.arrays import Floats, Ints, normalised
+from treatwise.core.arrays import Floats, Ints
 from treatwise.core.covariates import CovariateSchema
 
 if TYPE_CHECKING:
@@ -18,7 +17,7 @@ DIMS: dict[str, tuple[str, ...]] = {
     "weight": ("class",),
     "start": ("class", "state"),
     "transition": ("class", "treatment", "state", "next_state"),
-    "tilt": ("class", "period", "state", "next_state"),
+    "period_transition": ("class", "period", "treatment", "state", "next_state"),
     "emission": ("class", "state", "band"),
     "score_mean": ("state",),
     "score_sd": ("state",),
@@ -49,7 +48,8 @@ class Draws:
 
     bands      the outcomes that a visit can show; the same as `states` unless states are hidden
     breaks     where moves change over follow-up, the steps at which a new period begins
-    tilt       what each period multiplies the odds of each move by; `transition` is their average
+    period_transition
+               each period's own matrices, of which `transition` is the average
     emission   the chance of each band in each state; None where states are observed
     score_mean, score_sd
                of the raw score in each state, where hidden states emit it
@@ -69,7 +69,7 @@ class Draws:
     weight: Floats
     start: Floats
     transition: Floats
-    tilt: Floats | None = None
+    period_transition: Floats | None = None
     emission: Floats | None = None
     score_mean: Floats | None = None
     score_sd: Floats | None = None
@@ -130,13 +130,12 @@ class Draws:
             return self.emission
         return np.broadcast_to(np.eye(len(self.states)), (*self.start.shape, len(self.bands)))
 
-    @cached_property
+    @property
     def timed_transition(self) -> Floats:
         """Every period's matrices: (draw, class, period x treatment, state, next_state)."""
-        if self.tilt is None:
+        if self.period_transition is None:
             return self.transition
-        rows = normalised(self.transition[:, :, None] * self.tilt[:, :, :, None])
-        return rows.reshape(*self.weight.shape, -1, *rows.shape[-2:])
+        return self.period_transition.reshape(*self.weight.shape, -1, *self.transition.shape[-2:])
 
     def period(self, step: int | Ints) -> Ints:
         """The period of the move from `step` of a record. The last period never ends."""
@@ -148,8 +147,9 @@ class Draws:
 
     def transition_at(self, step: int) -> Floats:
         """The matrices for the move from `step` of a record, shaped like `transition`."""
-        first = len(self.treatments) * int(self.period(step))
-        return self.timed_transition[:, :, first : first + len(self.treatments)]
+        if self.period_transition is None:
+            return self.transition
+        return self.period_transition[:, :, int(self.period(step))]
 
     def clock(self, step: int | Ints) -> Ints:
         """The earliest step from which the future is the same as from `step`."""
@@ -214,7 +214,7 @@ class Draws:
             bands=tuple(labels["bands"]),
             treatments=tuple(labels["treatments"]),
             covariates=CovariateSchema(tuple(labels["numeric"]), levels),
-            breaks=tuple(dataset["period"].to_numpy()[1:].tolist()) if "tilt" in dataset else (),
+            breaks=tuple(np.asarray(dataset.get("period", []))[1:].tolist()),
             **{name: dataset[name].to_numpy() for name in DIMS if name in dataset},
         )
 

@@ -67,19 +67,26 @@ def with_derived_treatment(
     if factor_se:
         factors = _uncertain(factors, factor_se, name, np.random.default_rng(seed))
 
-    rows = draws.transition[:, :, position]
-    derived = np.empty(rows.shape)
-    for state, possible in enumerate(_possible(draws.states, impossible)):
-        derived[:, :, state, ranking] = _improved_within(
-            rows[:, :, state, ranking], factors[:, None], possible[ranking]
-        )
-    absorbing = (np.diagonal(rows, axis1=-2, axis2=-1) > 1 - 1e-12).all(axis=(0, 1))
-    derived[:, :, absorbing] = rows[:, :, absorbing]
-    rewards = draws.reward_mean
+    possible = _possible(draws.states, impossible)
+
+    def extended(transition: Floats) -> Floats:
+        of_base = transition[..., [position], :, :]
+        rows = of_base.reshape(len(draws), -1, n_states, n_states)
+        derived = np.empty(rows.shape)
+        for state in range(n_states):
+            derived[:, :, state, ranking] = _improved_within(
+                rows[:, :, state, ranking], factors[:, None], possible[state, ranking]
+            )
+        absorbing = (np.diagonal(rows, axis1=-2, axis2=-1) > 1 - 1e-12).all(axis=(0, 1))
+        derived[:, :, absorbing] = rows[:, :, absorbing]
+        return np.concatenate([transition, derived.reshape(of_base.shape)], axis=-3)
+
+    rewards, by_period = draws.reward_mean, draws.period_transition
     return replace(
         draws,
         treatments=(*draws.treatments, name),
-        transition=np.concatenate([draws.transition, derived[:, :, None]], axis=2),
+        transition=extended(draws.transition),
+        period_transition=None if by_period is None else extended(by_period),
         reward_mean=None
         if rewards is None
         else np.concatenate([rewards, rewards[:, :, [position]]], 2),

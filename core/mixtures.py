@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from treatwise.core.covariates import CovariateSchema
 from treatwise.core.draws import DIMS, Draws
 from treatwise.core.errors import InputError
 
-AVERAGED = ("start", "transition", "tilt", "emission", "reward_mean", "reward_sd")
+AVERAGED = ("start", "transition", "period_transition", "emission", "reward_mean", "reward_sd")
 """What a patient of mixed membership takes an average of."""
 
 
@@ -161,13 +162,17 @@ def _with_common_states(parts: list[Draws]) -> list[Draws]:
         share = 1 / np.bincount(original)[original]
         own_band = np.broadcast_to(np.eye(n_states), (len(part), n_states, n_states))
         meaning = own_band if part.meaning is None else part.meaning
+        moves: dict[str, Any] = {
+            name: array[..., original, :][..., original] * share
+            for name, array in part.arrays.items()
+            if DIMS[name][-1:] == ("next_state",)
+        }
         common.append(
             replace(
                 part,
                 states=states,
                 start=part.start[..., original] * share,
-                transition=part.transition[..., original, :][..., original] * share,
-                tilt=None if part.tilt is None else part.tilt[..., original, :][..., original],
+                **moves,
                 emission=part.band_probability[:, :, original],
                 meaning=meaning[:, original],
                 score_mean=None,

@@ -97,13 +97,10 @@ def simulate(
     state = choose(rng, membership @ world.start[0])
     treatment = rng.choice(len(arms), n_patients, p=arms)
     for visit in range(n_visits):
-        if visit and world.tilt is not None:
-            rows = np.einsum("pk,pkt->pt", membership, world.transition[0, :, treatment, state])
-            tilts = world.tilt[0, :, world.period(visit - 1), state]
-            state = choose(rng, rows * np.einsum("pk,pkt->pt", membership, tilts))
-        elif visit:
+        if visit:
             # Following a basis drawn afresh at each step is following their average.
-            state = choose(rng, world.transition[0, choose(rng, membership), treatment, state])
+            moves = world.transition_at(visit - 1)[0]
+            state = choose(rng, moves[choose(rng, membership), treatment, state])
         band = state
         if scores is not None and world.score_mean is not None and world.score_sd is not None:
             scores[:, visit] = rng.normal(world.score_mean[0, state], world.score_sd[0, state])

@@ -198,6 +198,7 @@ class Analysis:
                 "classes_are_real": bool(self.fit.classes_are_real),
                 "membership": self.study.model.membership,
                 "hidden": self.study.model.hidden,
+                "breaks": list(self.draws.breaks),
                 "max_rhat": _finite(self.fit.max_rhat),
                 "min_ess": _finite(self.fit.min_ess),
                 "converged": bool(self.fit.converged),

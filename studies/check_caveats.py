@@ -18,7 +18,7 @@ def caveats_of(checks: dict[str, "Check"], decision: Decision) -> list[str]:
     """A failure counts against the verdict unless something independent of it bears that out."""
     faults = {
         "markov": "moves depend on more than the last state",
-        "time": "moves change over time",
+        "time": "moves change over time in ways that it misses",
         "shares": "it misses the shares of patients in each state",
         "score": "a simpler model predicts held-out patients better",
         "followers": "its values differ from what patients experienced",

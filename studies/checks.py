@@ -113,9 +113,9 @@ def check(fit: StudyFit, decision: Decision) -> Checks:
             "The visit before last adds nothing clear to the prediction of the next",
         ),
         "time": _tested(
-            "Constant in time",
+            "Constant within periods" if draws.breaks else "Constant in time",
             time_test(visits, worth, cohort.treatments),
-            "Moves show no clear change over time",
+            f"Moves show no clear change over time{' beyond the periods' * bool(draws.breaks)}",
         ),
         "classes": check_classes(fit.described.thinned(20), sample, len(cohort)),
         "followers": check_followers(decision, sample, rng),

@@ -12,11 +12,10 @@ import xarray as xr
 from treatwise.core.arrays import Floats
 from treatwise.core.cohort import Cohort
 from treatwise.core.draws import Draws
-from treatwise.core.errors import InputError
-from treatwise.core.limits import TIMED_TREATMENTS
 from treatwise.core.mixtures import as_classes
 from treatwise.core.rewards import Part, Rewards
 from treatwise.core.study import Study
+from treatwise.inference.periods import check_breaks
 from treatwise.robust import graphs
 from treatwise.robust.clinical_limits import Limits
 from treatwise.robust.evaluation import held_out, values
@@ -82,15 +81,8 @@ def check_decidable(study: Study, cohort: Cohort) -> None:
     treatments = (*cohort.treatments, *study.derived)
     study.rewards().inputs(cohort.states, treatments)
     Settings.of(study).limits(cohort.states, treatments)
-    if (breaks := study.model.breaks) and breaks != "auto":
-        TIMED_TREATMENTS.check(
-            len(treatments) * (len(breaks) + 1), "[model] `breaks` makes", "Give fewer breaks."
-        )
-        if breaks[-1] >= (last := int(cohort.last_visit.max())):
-            raise InputError(
-                f"[model] `breaks` has {breaks[-1]}, but no visit is later than step {last}. "
-                "Give model steps, counted from 0 at the first visit, that leave a move after them."
-            )
+    if study.model.breaks != "auto":
+        check_breaks(study.model.breaks, cohort, len(treatments))
 
 
 class Strategy(NamedTuple):

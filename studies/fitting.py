@@ -17,8 +17,8 @@ from treatwise.core.draws import Draws
 from treatwise.core.effects import with_derived_treatment
 from treatwise.core.mixtures import stack
 from treatwise.core.study import Model, Study
-from treatwise.inference.periods import Periods, find_breaks
-from treatwise.inference.selection import ClassScores, cross_validate, manageable
+from treatwise.inference.periods import Periods
+from treatwise.inference.selection import ClassScores, cross_validate
 from treatwise.inference.structure import Structure
 
 if TYPE_CHECKING:
@@ -66,24 +66,21 @@ class StudyFit:
     @cached_property
     def draws(self) -> Draws:
         """What decisions rest on: each number of classes by its weight, and any periods."""
-        return self._timed(self._averaged)
+        return self._completed(self._pooled)
 
     @cached_property
     def periods(self) -> Periods | None:
         """How moves change over follow-up; None if they are constant."""
         model = self.study.model
-        sample = manageable(self.cohort, np.random.default_rng(model.seed))
         breaks = model.breaks if self.like is None else self.like.draws.breaks
-        if breaks == "auto":
-            breaks = find_breaks(self._averaged, sample)
-        return Periods.of(self._averaged, sample, breaks) if breaks else None
+        return Periods.of(self._pooled, self.cohort, breaks, model.seed)
 
     @cached_property
     def pairings(self) -> list[Draws]:
         """`draws` with two classes swapped within one arm, where that fits about as well."""
         own = {n: posterior.draws for n, posterior in self.posteriors.items()}
         return [
-            self._timed(self._stacked(own | {n: rival}))
+            self._completed(self._stacked(own | {n: rival}))
             for n, posterior in self.posteriors.items()
             for rival in rival_pairings(posterior.problem.structure, self.cohort, posterior.draws)
         ]
@@ -123,17 +120,16 @@ class StudyFit:
         return all(posterior.converged for posterior in self.posteriors.values())
 
     @cached_property
-    def _averaged(self) -> Draws:
-        if len(self.posteriors) == 1:
-            return self.described
+    def _pooled(self) -> Draws:
         return self._stacked({n: posterior.draws for n, posterior in self.posteriors.items()})
 
-    def _timed(self, draws: Draws) -> Draws:
-        return draws if self.periods is None else self.periods.applied(draws, self.study.model.seed)
-
     def _stacked(self, models: dict[int, Draws]) -> Draws:
-        pooled = stack(list(models.values()), [self.weights[n] for n in models])
-        return with_derived(pooled, self.study)
+        return stack(list(models.values()), [self.weights[n] for n in models])
+
+    def _completed(self, draws: Draws) -> Draws:
+        if self.periods is not None:
+            draws = self.periods.applied(draws, self.study.model.seed)
+        return with_derived(draws, self.study)
 
 
 def with_derived(draws: Draws, study: Study) -> Draws:

@@ -171,7 +171,8 @@ class _Wording:
         if decision.settings.horizon > (followed := int(decision.cohort.last_visit.max())):
             yield (
                 f"Nobody was followed beyond {counted(followed, 'step')}, so the rest of the "
-                f"horizon of {decision.settings.horizon} is extrapolated."
+                f"horizon of {decision.settings.horizon} is extrapolated"
+                f"{' from the last period' * bool(decision.draws.breaks)}."
             )
         if not converged:
             yield (

@@ -201,6 +201,8 @@ def test_renamed_labels_leave_the_advice_as_it_was(analysis, tmp_path):
             'hidden = true\nemission = "score"\nhidden_states = 4', marks=pytest.mark.slow
         ),
         'hidden = true\nsampler = "em"',
+        "breaks = [1, 4]",
+        pytest.param('breaks = [2]\nhidden = true\nmembership = "mixed"', marks=pytest.mark.slow),
         pytest.param(
             '[derived.both]\nbase = "therapy"\nfactor = 0.8\nfactor_se = 0.1',
             marks=pytest.mark.slow,
@@ -227,6 +229,8 @@ def test_every_kind_of_model_runs_through_analyze_and_recommend(model, tmp_path)
         ("cuts = [5, 15]", "", "phq9"),
         ("cuts = [5, 15]", 'cuts = [5, 15]\nmissed = "gone"', "gone"),
         ("horizon = 8", "horizon = 8\ncost = { pills = 1 }\nwillingness_to_pay = 1", "pills"),
+        ("cores = 1", "breaks = 3", "such as [1, 6]"),
+        ("cores = 1", "breaks = [30]", "the last visit is at step"),
         ("visits.csv", "absent.csv", "absent.csv"),
     ],
 )

@@ -3,6 +3,7 @@ from functools import cache
 
 import numpy as np
 import pytest
+from scipy.special import expit
 
 from treatwise.bayes.runners import run_gibbs_alone
 from treatwise.core.arrays import choose
@@ -11,6 +12,8 @@ from treatwise.core.cohort import MISSED, Cohort
 from treatwise.core.rewards import Rewards
 from treatwise.core.simulation import random_world, simulate
 from treatwise.core.study import Study, read_study
+from treatwise.robust.forecasting import forecast
+from treatwise.robust.graphs import fixed
 from treatwise.studies.analysis import Analysis
 from treatwise.studies.checks import MOST_PATIENTS
 from treatwise.studies.decision import Settings, decide
@@ -69,9 +72,20 @@ def test_an_effect_that_wears_off_reaches_the_verdict():
 
 def test_a_failure_that_the_followers_rule_out_stays_out_of_the_verdict():
     cohort = two_states(lambda step, arm, well: 0.2 + 0.3 * arm + 0.03 * step, 600, 8)
-    checks = analysed(cohort, horizon=8, utility=(1, 0)).checks
+    checks = analysed(cohort, horizon=8, utility=(1, 0), breaks=[]).checks
     assert checks["time"].failed
     assert checks.caveats == ()
+
+
+@pytest.mark.parametrize("model", [{}, {"sampler": "em"}])
+def test_a_change_that_the_arms_share_is_modelled_and_passes(model):
+    cohort = two_states(lambda step, arm, well: expit(arm - 2 * (step <= 3)), 600, 8)
+    analysis = analysed(cohort, horizon=3, utility=(1, 0), **model)
+    assert analysis.draws.breaks == (3,)
+    assert analysis.to_frame()["mean"][list(TREATMENTS)].tolist() == pytest.approx(
+        3 * expit([-2, -1]), abs=0.1
+    )
+    assert not any(check.failed for check in analysis.checks.by_name.values()), analysis.checks
 
 
 def test_ranges_that_miss_hidden_kinds_of_patient_are_reported():
@@ -137,34 +151,41 @@ def held_out_in(shared, request):
     return thirds
 
 
-AT_THE_LIMIT = pytest.mark.xfail(reason="Coverage is about 85%, on either side by seed.")
-TOO_WIDE = pytest.mark.xfail(
-    strict=True,
-    reason="The first two years differ from the rest, and the model is constant in time.",
-)
+def covered(ranks, where):
+    share = np.mean(abs(np.concatenate(ranks) - 0.5) < 0.4)
+    print(f"{where}: {share:.1%} of {sum(map(len, ranks))}")
+    return share
+
+
+def in_first_state(draws):
+    """A reward for each negative week, or each month employed."""
+    return Rewards(utility=np.eye(len(draws.bands))[0].tolist())
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("trial", "steps", "start"),
-    [
-        ("ctn0027_missed", 12, "baseline"),
-        ("ctn0027_missed", 23, "baseline"),
-        ("mvad", 12, "any step"),
-        ("mvad", 24, "any step"),
-        pytest.param("mvad", 12, "baseline", marks=AT_THE_LIMIT),
-        pytest.param("mvad", 24, "baseline", marks=TOO_WIDE),
-        pytest.param("mvad", 69, "baseline", marks=AT_THE_LIMIT),
-    ],
+    ("trial", "steps"),
+    [("ctn0027_missed", 12), ("ctn0027_missed", 23), ("mvad", 12), ("mvad", 24), ("mvad", 69)],
 )
-def test_ranges_cover_held_out_patients_of_real_studies(held_out_in, trial, steps, start):
-    """The reward is for the first state: a negative week, or a month employed."""
+def test_ranges_cover_held_out_patients_of_real_studies(held_out_in, trial, steps):
+    rng = np.random.default_rng(0)
+    ranks = [
+        HeldOut.of_new(draws, patients).ranks(in_first_state(draws), steps, rng)
+        for draws, patients in held_out_in(trial)
+    ]
+    assert 0.75 <= covered(ranks, f"{trial}, {steps} steps from baseline") <= 0.85
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("steps", [12, 24])
+def test_ranges_cover_real_patients_from_any_point_in_their_history(held_out_in, steps):
     rng, ranks = np.random.default_rng(0), []
-    for draws, patients in held_out_in(trial):
-        if start == "any step":
-            patients = patients.since(rng.integers(patients.lengths - steps))
-        rewards = Rewards(utility=np.eye(len(draws.bands))[0].tolist())
-        ranks.extend(HeldOut.of_new(draws, patients).ranks(rewards, steps, rng))
-    covered = np.mean(abs(np.array(ranks) - 0.5) < 0.4)
-    print(f"{trial}, {steps} steps from {start}: {covered:.1%} of {len(ranks)}")
-    assert 0.75 <= covered <= 0.85
+    for draws, patients in held_out_in("mvad"):
+        now = rng.integers(patients.lengths - steps)
+        ahead = patients.since(now + 1).until(steps - 1)
+        actual = (ahead.outcome.reshape(-1, steps) == 0).sum(axis=1, keepdims=True)
+        policy = fixed(draws, draws.treatments[0], steps)
+        told = forecast(policy, draws, in_first_state(draws), patients.until(now), returns=True)
+        ties = (told.returns == actual).mean(axis=1) * rng.random(len(now))
+        ranks.append((told.returns < actual).mean(axis=1) + ties)
+    assert 0.75 <= covered(ranks, f"mvad, {steps} steps from a random month") <= 0.85
