@@ -79,17 +79,9 @@ def three_classes(rng: Generator) -> Draws:
     )
 
 
-def early_gains(rng: Generator) -> Draws:
-    """Like `alike`, but everyone improves more readily in the first two months."""
-    world = alike(rng)
-    by_period = _tilted(world.transition[:, :, None], np.array([[rng.uniform(0.3, 1)], [0.0]]))
-    average = np.average(by_period, axis=2, weights=[2, N_VISITS - 3])
-    return replace(world, breaks=(2,), transition=average, period_transition=by_period)
-
-
 KINDS: dict[str, Callable[[Generator], Draws]] = {
     kind.__name__.replace("_", " "): kind
-    for kind in (alike, sparse, crossed, no_classes, equal, one_winner, three_classes, early_gains)
+    for kind in (alike, sparse, crossed, no_classes, equal, one_winner, three_classes)
 }
 
 
