@@ -48,7 +48,7 @@ class Trace:
     def followed_by(self, later: Self, n_draws: int) -> Self:
         """`later`, which carried these chains on, after enough of their draws to make `n_draws`."""
         had, missing = self.n_draws, n_draws - later.n_draws
-        kept = np.arange(missing) * had // max(missing, 1)
+        kept = np.arange(missing) * had // missing
 
         def joined(own: Values, others: Values) -> Values:
             both = own.keys() & others.keys()

@@ -122,6 +122,16 @@ def _distances(draws: Draws, other: Draws) -> Floats:
     return ((rows[:, None] - other_rows) ** 2).sum(axis=(2, 3, 4))
 
 
+def _nearest(distances: Floats) -> Ints:
+    """A column for each row: a different one as far as they go, and then the closest."""
+    from scipy.optimize import linear_sum_assignment
+
+    nearest = distances.argmin(axis=1)
+    rows, columns = linear_sum_assignment(distances)
+    nearest[rows] = columns
+    return np.asarray(nearest)
+
+
 def _blended(draws: Draws, leading: Draws) -> Draws:
     """Express each class by the leading model's: as the one that it is nearest to."""
     if draws is leading and leading.blend is not None:
@@ -132,18 +142,13 @@ def _blended(draws: Draws, leading: Draws) -> Draws:
     elif draws.n_classes == 1:
         blend = leading.weight.mean(axis=0, keepdims=True) @ bases
     else:
-        blend = bases[_distances(draws, leading).argmin(axis=1)]
+        blend = bases[_nearest(_distances(draws, leading))]
     return replace(draws, blend=np.broadcast_to(blend, (len(draws), *blend.shape)))
 
 
 def _padded(draws: Draws, largest: Draws) -> Draws:
     """Split classes into copies, each in the place of the largest model's class most like it."""
-    from scipy.optimize import linear_sum_assignment
-
-    distances = _distances(draws, largest)
-    original = distances.argmin(axis=0)
-    classes, places = linear_sum_assignment(distances)
-    original[places] = classes
+    original = _nearest(_distances(draws, largest).T)
     sizes = largest.weight.mean(axis=0) + 1e-12
     copies = take_classes(draws, original)
     return replace(copies, weight=copies.weight * sizes / np.bincount(original, sizes)[original])

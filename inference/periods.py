@@ -38,6 +38,7 @@ LAST_SHARE = 0.25
 CLASS_DRAWS = 32
 """Moves are counted in about this many classes of a few draws."""
 ROUNDS, TOLERANCE, RAKED = 40, 0.02, 1e-3
+FEW_MOVES = 10
 TINY = 1e-9
 
 
@@ -69,12 +70,14 @@ class Periods:
 
     tilt    what each period multiplies the odds of each move by
     shares  of the moves from each row, the share that each period holds
+    moves   (period, state, next_state): how many were made, with unseen ones as expectations
     counts  the moves, with the prior's, behind the tilt that classes share and behind their own
     """
 
     breaks: tuple[int, ...]
     tilt: Floats
     shares: Floats
+    moves: Floats
     counts: tuple[Floats, ...]
 
     @classmethod
@@ -101,7 +104,13 @@ class Periods:
             if np.abs(np.sqrt(fitted) - np.sqrt(before)).max() < TOLERANCE:
                 break
             before = fitted
-        return cls(breaks, shared * own, moves.shares, tuple(counts))
+        return cls(breaks, shared * own, moves.shares, moves.seen.sum(axis=(0, 2)), tuple(counts))
+
+    @property
+    def leaving(self) -> Floats:
+        """The share of moves from each state that left it, or NaN if few: (period, state)."""
+        shares = 1 - np.diagonal(normalised(self.moves), axis1=1, axis2=2)
+        return np.where(self.moves.sum(axis=-1) < FEW_MOVES, np.nan, shares)
 
     def applied(self, draws: Draws, seed: Seed = 0) -> Draws:
         """Give each draw periods of its own, whose tilts are as unsure as their moves are few."""

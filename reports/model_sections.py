@@ -13,7 +13,6 @@ import pandas as pd
 from treatwise.bayes.runners import Trace
 from treatwise.bayes.starts import leaders_of
 from treatwise.core.arrays import Floats
-from treatwise.core.mixtures import as_classes
 from treatwise.reports.model_plots import mean_transitions, plot_chains
 from treatwise.reports.numbers import listed, number, percent, places
 from treatwise.reports.page import Section
@@ -61,8 +60,7 @@ def transitions(analysis: "Analysis") -> Section:
         "n_classes": draws.n_classes,
         "by_class": len(matrices) > 1,
         "emission": emission,
-        "periods": _leaving_by_period(analysis) if analysis.draws.breaks else None,
-        "leader": analysis.decision.leader,
+        "periods": _leaving_by_period(analysis),
     }
     return Section("How patients move", "analysis_transitions.html", context)
 
@@ -155,15 +153,13 @@ def class_sketches(analysis: "Analysis") -> list[str]:
     ]
 
 
-def _leaving_by_period(analysis: "Analysis") -> pd.DataFrame:
-    """Under the leader, with classes averaged: (period, state)."""
-    draws = as_classes(analysis.draws.thinned(200))
-    given, firsts = draws.treatments.index(analysis.decision.leader), [0, *draws.breaks]
-    rows = [draws.transition_at(first)[:, :, given] for first in firsts]
-    staying = np.einsum("dk,pdkss->ps", draws.weight, np.array(rows)) / len(draws)
+def _leaving_by_period(analysis: "Analysis") -> pd.DataFrame | None:
+    if (periods := analysis.fit.periods) is None:
+        return None
+    firsts = [0, *periods.breaks]
     spans = [*(f"{first} to {end}" for first, end in pairwise(firsts)), f"{firsts[-1]} onwards"]
     index = pd.Index(spans, name=Terms.of(analysis).step.capitalize())
-    return pd.DataFrame(1 - staying, index, draws.states).map(percent)
+    return pd.DataFrame(periods.leaving, index, analysis.draws.states).map(percent)
 
 
 def _stability(trace: Trace) -> str:
