@@ -10,6 +10,7 @@ from treatwise.core.arrays import Floats, normalised
 from treatwise.core.cohort import UNTREATED, Cohort
 from treatwise.core.draws import Draws
 from treatwise.core.errors import InputError
+from treatwise.core.limits import TIMED_TREATMENTS
 from treatwise.core.mixtures import as_classes
 from treatwise.core.records import LOG_OF_ZERO, Records
 
@@ -79,6 +80,9 @@ def records_for(draws: Draws, cohort: Cohort) -> Records:
     places = np.array([*map(draws.treatments.index, cohort.treatments), UNTREATED], np.int8)
     given = places[cohort.treatment]
     if draws.breaks:
+        TIMED_TREATMENTS.check(
+            draws.timed_transition.shape[2], "This model has", "Give fewer `breaks`."
+        )
         # To the likelihood, a treatment in another period is another treatment.
         np.copyto(given, draws.timed(given, cohort.steps), "unsafe", where=given != UNTREATED)
     cohort = replace(

@@ -15,7 +15,7 @@ from treatwise.core.draws import Draws
 from treatwise.core.mixtures import as_classes
 from treatwise.core.rewards import Part, Rewards
 from treatwise.core.study import Study
-from treatwise.inference.periods import check_breaks
+from treatwise.inference.breaks import check_breaks
 from treatwise.robust import graphs
 from treatwise.robust.clinical_limits import Limits
 from treatwise.robust.evaluation import held_out, values

@@ -73,7 +73,7 @@ class StudyFit:
         """How moves change over follow-up; None if they are constant."""
         model = self.study.model
         breaks = model.breaks if self.like is None else self.like.draws.breaks
-        return Periods.of(self._pooled, self.cohort, breaks, model.seed)
+        return Periods.of(self._pooled, self.cohort, breaks, model.seed, len(self.study.derived))
 
     @cached_property
     def pairings(self) -> list[Draws]:

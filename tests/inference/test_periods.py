@@ -112,3 +112,12 @@ def test_breaks_that_leave_a_period_without_moves_are_refused(breaks):
     world = tw.random_world(1, seed=0)
     with pytest.raises(tw.InputError, match="the last visit is at step 7"):
         tw.with_periods(world, tw.simulate(world, 10, 8, seed=0).cohort, breaks)
+
+
+def test_more_treatments_and_periods_than_a_record_can_name_are_refused():
+    world = tw.random_world(1, 3, 63, seed=0)
+    cohort = tw.simulate(world, 50, 4, seed=0).cohort
+    timed = tw.with_periods(world, cohort, [1])
+    timed = tw.with_derived_treatment(timed, "new", base="treatment 1", factor=0.9)
+    with pytest.raises(tw.InputError, match="128 treatments times periods"):
+        tw.state_probabilities(timed, cohort)
