@@ -187,6 +187,11 @@ class ModelComparison:
             finding += " More classes than were tried may do better still."
         if table.log_score[NO_CHANGE] > best.log_score:
             finding += ' Predicting "no change" scores higher than any of them.'
+        if breaks := self.draws.breaks:
+            finding += (
+                " These models are scored as constant in time. The stack adds "
+                f"{len(breaks) + 1} periods of follow-up, in which moves differ."
+            )
         return finding
 
     def summary(self) -> dict[str, Any]:
