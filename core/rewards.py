@@ -37,9 +37,8 @@ class Payoff:
 
     def expected_by_period(self, draws: Draws) -> Floats:
         """The same in every period: (draw, class, period x treatment, state)."""
-        return np.concatenate(
-            [self.expected(draws.transition_at(s)) for s in (0, *draws.breaks)], 2
-        )
+        parts = [self.expected(draws.transition_at(first)) for first in (0, *draws.breaks)]
+        return np.concatenate(parts, axis=2)
 
 
 @dataclass(frozen=True)

@@ -102,7 +102,7 @@ class Unrolled:
                 stages.append((row, arrivals, np.zeros(arrivals.shape)))
                 state = np.tile(np.arange(n_states), len(node))
                 clock, node = clock.repeat(n_states), node.repeat(n_states)
-                row = len(draws.treatments) * (len(draws.breaks) + 1) * n_states + state
+                row = draws.timed_transition.shape[2] * n_states + state
                 next_state = state[:, None]
             else:
                 next_state = np.arange(n_states)

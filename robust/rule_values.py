@@ -45,9 +45,8 @@ def _exactly(rule: Lottery, draws: Draws, payoff: Payoff, mass: Floats, band: In
     changing = 1 - np.diagonal(choice, axis1=-2, axis2=-1)
     total = np.einsum("dkas,dkas->d", treated, reward[:, :, every])
     for step in range(1, rule.horizon):
-        arrived = (treated[..., None, :] @ draws.transition_at(step - 1))[..., 0, :].swapaxes(
-            -1, -2
-        )
+        moves = draws.transition_at(step - 1)
+        arrived = (treated[..., None, :] @ moves)[..., 0, :].swapaxes(-1, -2)
         treated = (arrived[..., None, :] @ choice)[..., 0, :].swapaxes(-1, -2)
         switches = np.einsum("dksa,dksa->d", arrived, changing)
         earned = np.einsum("dkas,dkas->d", treated, reward[:, :, draws.timed(every, step)])

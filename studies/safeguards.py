@@ -33,13 +33,7 @@ def decide_safely(
 
 def _with_one_class(cohort: Cohort, study: Study) -> Draws:
     """Quick draws of the study's model with a single class."""
-    changes = {
-        "classes": 1,
-        "sampler": "em",
-        "draws": 50,
-        "chains": 2,
-        "subtypes": None,
-        "breaks": (),
-    }
+    simple = {"classes": 1, "breaks": (), "subtypes": None}
+    changes = simple | {"sampler": "em", "draws": 50, "chains": 2}
     plain = study.model_copy(update={"model": study.model.model_copy(update=changes)})
     return fit_study(cohort, plain).draws
