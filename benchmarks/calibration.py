@@ -1,4 +1,4 @@
-"""Hold the default analysis against simulated truth, in 301 worlds of seven kinds at four sizes.
+"""Hold the default analysis against simulated truth, in 700 worlds of seven kinds at four sizes.
 
     python benchmarks/calibration.py FOLDER [--seed N] [--replicates N] [--sizes N ...] [--short]
 
@@ -57,7 +57,7 @@ def report(rows: pd.DataFrame) -> bool:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder")
-    for option, default in {"seed": 0, "replicates": 43, "jobs": -1}.items():
+    for option, default in {"seed": 0, "replicates": 100, "jobs": -1}.items():
         parser.add_argument(f"--{option}", type=int, default=default)
     parser.add_argument("--short", action="store_true")
     parser.add_argument("--sizes", type=int, nargs="+", default=[60, 100, 200, 2000])
