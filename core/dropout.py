@@ -56,7 +56,7 @@ def attendance(cohort: Cohort) -> pd.DataFrame:
     known = np.flatnonzero(is_first | (cohort.outcome >= 0))
     last_known = np.repeat(cohort.outcome[known], np.diff(known, append=len(is_first)))
     visits = np.flatnonzero(~is_first & (cohort.outcome != UNPLANNED))
-    step = ranges(np.zeros(len(cohort), int), cohort.lengths)[visits]
+    step = cohort.steps[visits]
     kind = (cohort.outcome == MISSED).astype(np.int8)
     gone = _steps_after_leaving(cohort)
     kind[gone[np.diff(cohort.owners(gone), prepend=-1) > 0]] = 2

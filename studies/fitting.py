@@ -17,7 +17,7 @@ from treatwise.core.draws import Draws
 from treatwise.core.effects import with_derived_treatment
 from treatwise.core.mixtures import stack
 from treatwise.core.study import Model, Study
-from treatwise.inference.periods import Periods
+from treatwise.inference.periods import Breaks, Periods
 from treatwise.inference.selection import ClassScores, cross_validate
 from treatwise.inference.structure import Structure
 
@@ -40,7 +40,7 @@ class StudyFit:
 
     posteriors, weights  by number of classes
     scores               of each number of classes on held-out patients, if they were compared
-    like                 an earlier fit whose periods to keep
+    breaks               between periods, as asked for; `periods` has those in force
     """
 
     study: Study
@@ -48,7 +48,7 @@ class StudyFit:
     weights: dict[int, float]
     scores: ClassScores | None
     subtypes: "SubtypeShares | None"
-    like: "StudyFit | None" = None
+    breaks: Breaks
 
     @property
     def posterior(self) -> Posterior:
@@ -71,9 +71,8 @@ class StudyFit:
     @cached_property
     def periods(self) -> Periods | None:
         """How moves change over follow-up; None if they are constant."""
-        model = self.study.model
-        breaks = model.breaks if self.like is None else self.like.draws.breaks
-        return Periods.of(self._pooled, self.cohort, breaks, model.seed, len(self.study.derived))
+        seed, n_derived = self.study.model.seed, len(self.study.derived)
+        return Periods.of(self._pooled, self.cohort, self.breaks, seed, n_derived)
 
     @cached_property
     def pairings(self) -> list[Draws]:
@@ -193,7 +192,8 @@ def fit_study(
         )
         for n_classes in weights
     }
-    return StudyFit(study, posteriors, weights, scores, subtypes, like)
+    breaks = model.breaks if like is None else like.draws.breaks
+    return StudyFit(study, posteriors, weights, scores, subtypes, breaks)
 
 
 def structure_of(model: Model) -> Structure:

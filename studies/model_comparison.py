@@ -318,9 +318,8 @@ def _stack(
     study: Study, cohort: Cohort, weights: dict[Candidate, float], ready: dict[str, Posterior]
 ) -> StudyFit:
     posteriors = [ready.get(each.name) or _sampled(study, each, cohort) for each in weights]
-    return StudyFit(
-        study, dict(enumerate(posteriors)), dict(enumerate(weights.values())), None, None
-    )
+    shares = dict(enumerate(weights.values()))
+    return StudyFit(study, dict(enumerate(posteriors)), shares, None, None, study.model.breaks)
 
 
 def _without_impossible(study: Study) -> Study:
